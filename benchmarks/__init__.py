@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks of recorder and its peers. Run `python -m benchmarks --help`."""

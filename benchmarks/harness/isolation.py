@@ -1,0 +1,24 @@
+"""Keep one measurement's files and memory away from the next one's."""
+
+import multiprocessing
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """An empty folder under TMPDIR, removed on exit."""
+    with tempfile.TemporaryDirectory(prefix="recorder-benchmark-") as folder:
+        yield Path(folder)
+
+
+def in_child(function: Callable[..., T], *args: Any) -> T:
+    """Call a picklable function in a fresh interpreter."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
