@@ -1,0 +1,1 @@
+"""Values with no I/O: columns, codecs, buffers, episodes and the boundary contract."""

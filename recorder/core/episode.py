@@ -1,0 +1,240 @@
+"""Episode: one whole episode as read-only arrays."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from recorder.core import freeform
+from recorder.core.codecs import Codec
+from recorder.core.columns import Columns, array_column, decode
+from recorder.core.errors import ContractError
+from recorder.core.names import root_of
+from recorder.core.pieces import (
+    FIRST,
+    NO_FINAL,
+    Piece,
+    ending_flags,
+    flag_array,
+    lane_flags,
+    reward_array,
+    sections_of,
+    start_columns,
+)
+from recorder.core.trees import snapshot
+from recorder.core.values import Array, Tree, is_array, numeric_array, object_array, read_only
+
+End = Literal["terminated", "truncated", "interrupted"]
+
+
+def end_of(terminated: Any, truncated: Any) -> End:
+    """Termination wins over a time-out on the same step."""
+    return "terminated" if terminated else "truncated" if truncated else "interrupted"
+
+
+class Episode:
+    """T steps of one env. It copies what it is given and cannot be changed.
+
+    Attributes:
+        observations: Pytree of (T+1, ...). Text and samples of varying size are object arrays.
+        actions: Pytree of (T, ...).
+        rewards: (T,). `rewards[t]` was paid for `actions[t]`, which led to `observations[t+1]`.
+        terminations: (T,) bool. Only the last may be set.
+        truncations: (T,) bool. Only the last may be set; it is if the episode was interrupted.
+        infos: Dict of (T+1, ...). A key that is missing on some steps is a masked array.
+        extras: Dict of (T, ...), the policy's outputs.
+        end: "terminated", "truncated", or "interrupted" if neither flag was given.
+        has_final_observation: If False, the last observation only repeats the one before.
+        seed: The seed that reset was given, or None.
+        options: The options that reset was given, or None.
+        id: Names a stored episode in every dataset that holds it. None until it is stored.
+        env_index: The number of the env, within its vector env.
+        ordinal: How many episodes that env had begun before this one, in the same recording.
+    """
+
+    end: End
+    has_final_observation: bool
+    terminations: Array
+    truncations: Array
+    id: str | None = None
+    env_index: int = 0
+    ordinal: int = 0
+    _columns: Columns
+
+    def __init__(
+        self,
+        observations: Tree,
+        actions: Tree,
+        rewards: Any,
+        terminations: Any,
+        truncations: Any,
+        infos: Any = None,
+        extras: Any = None,
+        seed: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        has_final_observation: bool = True,
+    ) -> None:
+        steps = len(rewards) if np.ndim(rewards) else 0
+        if not steps:
+            raise ContractError("An episode needs at least one step, but rewards has no rows.")
+        columns = {
+            "rewards": array_column(reward_array(rewards, steps)),
+            **start_columns(seed, options),
+            **_free_columns("infos", infos, steps + 1),
+            **_free_columns("extras", extras, steps),
+        }
+        flags = (
+            _last_flag("terminations", terminations, steps),
+            _last_flag("truncations", truncations, steps),
+        )
+        self._fill(columns, steps, *flags, bool(has_final_observation))
+        self.__dict__.update(
+            observations=_copy_rows("observations", observations, steps + 1, has_final_observation),
+            actions=_copy_rows("actions", actions, steps),
+        )
+
+    @classmethod
+    def from_columns(
+        cls, columns: Columns, terminated: bool, truncated: bool, has_final: bool, **identity: Any
+    ) -> "Episode":
+        """An episode that takes over `columns`, and decodes each tree when it is first used."""
+        episode = cls.__new__(cls)
+        episode._fill(columns, len(columns["rewards"].values), terminated, truncated, has_final)
+        episode.__dict__.update(identity)
+        return episode
+
+    def _fill(
+        self, columns: Columns, steps: int, terminated: bool, truncated: bool, has_final: bool
+    ) -> None:
+        running = bytes(steps - 1)
+        self.__dict__.update(
+            _columns=columns,
+            end=end_of(terminated, truncated),
+            has_final_observation=has_final,
+            terminations=np.frombuffer(running + bytes([terminated]), bool),
+            truncations=np.frombuffer(running + bytes([truncated or not terminated]), bool),
+        )
+
+    def _under(self, root: str) -> Columns:
+        return {name: column for name, column in self._columns.items() if root_of(name) == root}
+
+    def _tree(self, root: str) -> Tree:
+        return freeform.to_tree(self._under(root), root)
+
+    def _start(self, name: str) -> Any:
+        column = self._columns.get(name)
+        return None if column is None else decode(column.spec, column.values)[0]
+
+    @cached_property
+    def observations(self) -> Tree:
+        return self._tree("observations")
+
+    @cached_property
+    def actions(self) -> Tree:
+        return self._tree("actions")
+
+    @cached_property
+    def rewards(self) -> Array:
+        return read_only(self._columns["rewards"].values)
+
+    @cached_property
+    def infos(self) -> Tree:
+        return self._tree("infos")
+
+    @cached_property
+    def extras(self) -> Tree:
+        return self._tree("extras")
+
+    @property
+    def seed(self) -> int | None:
+        return self._start("starts/seed")  # type: ignore[no-any-return]
+
+    @property
+    def options(self) -> Any:
+        return self._start("starts/options")
+
+    def __len__(self) -> int:
+        return len(self.terminations)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"An Episode cannot be changed. Build a new one to replace {name}.")
+
+    def __repr__(self) -> str:
+        total = self.rewards.sum(dtype=np.float64)
+        return f"Episode(id={self.id!r}, steps={len(self)}, return={total:.6g}, end={self.end!r})"
+
+    def piece(self, observation: Codec, action: Codec) -> Piece:
+        """The episode as rows for the journal, checked against the codecs' spaces."""
+        steps = len(self)
+        last = ending_flags(
+            self.terminations[-1], self.end != "interrupted" and self.truncations[-1]
+        )
+        flags = lane_flags(steps + 1, FIRST, last | (0 if self.has_final_observation else NO_FINAL))
+        from_first_row = {
+            **observation.pack(observation.split(self.observations, steps + 1)),
+            **self._under("infos"),
+            **self._under("starts"),
+        }
+        from_second_row = {
+            **action.pack(action.split(self.actions, steps)),
+            **self._under("rewards"),
+            **self._under("extras"),
+        }
+        sections = [flags, *sections_of(from_first_row), *sections_of(from_second_row, 1)]
+        return Piece(steps + 1, 1, sections)
+
+
+def _last_flag(name: str, flags: Any, steps: int) -> bool:
+    array = flag_array(name, flags, steps)
+    if array[:-1].any():
+        raise ContractError(
+            f"{name} is set at step {array.argmax()} of {steps}, but only the last step of an "
+            "episode may have a flag. Split the data into one Episode each."
+        )
+    return bool(array[-1])
+
+
+def _free_columns(root: str, tree: Any, rows: int) -> Columns:
+    if tree is None:
+        return {}
+    if isinstance(tree, list) and len(tree) == rows:
+        return freeform.stack(root, [freeform.freeze(row or {}, root) for row in tree])
+    if not isinstance(tree, Mapping):
+        raise ContractError(f"{root} must be a dict of arrays, or a list of {rows} dicts.")
+    return freeform.from_batch(root, tree, rows)
+
+
+def _copy_rows(name: str, tree: Tree, rows: int, has_last: bool = True) -> Tree:
+    """A read-only copy of a batched tree. Unless `has_last`, its last row repeats the previous."""
+    if isinstance(tree, Mapping):
+        return {k: _copy_rows(f"{name}/{k}", item, rows, has_last) for k, item in tree.items()}
+    if isinstance(tree, tuple) and not any(np.isscalar(item) for item in tree):
+        return tuple(_copy_rows(f"{name}/[{n}]", v, rows, has_last) for n, v in enumerate(tree))
+    leaf = _leaf_rows(tree)
+    found = len(leaf) if leaf.ndim else 0
+    if found != rows and (has_last or found != rows - 1):
+        remedy = ""
+        if name.startswith("observations") and found == rows - 1:
+            remedy = " Add the final observation, or pass has_final_observation=False."
+        raise ContractError(f"{name} must have {rows} rows, but has {found}.{remedy}")
+    if has_last:
+        return read_only(leaf.copy())
+    return read_only(np.concatenate([leaf[: rows - 1], leaf[rows - 2 : rows - 1]]))
+
+
+def _leaf_rows(leaf: Any) -> Array:
+    # A tuple in a list is one sample of a Tuple or Sequence space, not a row of numbers.
+    lists_tuples = isinstance(leaf, list) and any(isinstance(item, tuple) for item in leaf)
+    if not lists_tuples and (array := numeric_array(leaf)) is not None:
+        return array
+    if isinstance(leaf, list | tuple) or (is_array(leaf) and leaf.ndim):
+        return object_array(map(snapshot, leaf.tolist() if is_array(leaf) else leaf))
+    return np.empty(())
+
+
+def first_row(tree: Tree) -> Any:
+    """The first sample of an episode's observations or actions."""
+    if isinstance(tree, dict):
+        return {key: first_row(item) for key, item in tree.items()}
+    return tuple(map(first_row, tree)) if isinstance(tree, tuple) else tree[0]

@@ -1,0 +1,23 @@
+"""The errors that recorder raises."""
+
+from os import PathLike
+
+
+class RecorderError(Exception):
+    """Base class of every error that recorder raises on purpose."""
+
+
+class ContractError(RecorderError, ValueError):
+    """A value cannot be recorded truthfully, or an argument makes no sense."""
+
+
+class DatasetError(RecorderError):
+    """A dataset cannot be opened, read or appended to."""
+
+
+class DamageError(DatasetError):
+    """A file of a dataset is missing or differs from what was written."""
+
+
+def damaged(path: str | PathLike[str], reason: str) -> DamageError:
+    return DamageError(f"{path} is damaged: {reason}. Restore it from a copy.")

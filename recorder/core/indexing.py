@@ -1,0 +1,46 @@
+"""Index arithmetic that stands in for loops over episodes and envs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recorder.core.values import Array
+
+
+def starts_of(counts: Array) -> Array:
+    """(n+1,) where each of n runs begins when they are laid end to end, then the total."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def ranges(starts: Array, counts: Array, step: int = 1) -> Array:
+    """The concatenation of `start + step * arange(count)` for each pair."""
+    offsets = starts_of(counts)
+    result: Array = np.repeat(starts - step * offsets[:-1], counts)
+    if step:
+        result += np.arange(0, step * offsets[-1], step)
+    return result
+
+
+def run_starts(labels: Array) -> Array:
+    """Where each run of equal labels begins."""
+    begins = np.ones(len(labels), bool)
+    np.not_equal(labels[1:], labels[:-1], out=begins[1:])
+    return np.flatnonzero(begins)
+
+
+def stable_order(labels: Array) -> Array:
+    """A stable argsort of non-negative integers, in linear time when they fit 16 bits."""
+    return np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
+
+
+def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
+    """Each non-negative label, with the places where it stands."""
+    if not len(labels):
+        return
+    order = None if (labels[1:] >= labels[:-1]).all() else stable_order(labels)
+    ordered = labels if order is None else labels[order]
+    begins = run_starts(ordered).tolist()
+    for begin, end in zip(begins, [*begins[1:], len(labels)], strict=True):
+        yield int(ordered[begin]), slice(begin, end) if order is None else order[begin:end]

@@ -1,0 +1,179 @@
+"""Gymnasium spaces as JSON, spaces inferred from samples, and the differences between spaces."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from recorder.core.errors import ContractError
+from recorder.core.names import Position, child
+from recorder.core.values import NUMERIC_KINDS, Array, numeric_array, tagged, untagged
+
+Space: TypeAlias = spaces.Space[Any]
+Document: TypeAlias = dict[str, Any]
+
+
+class CustomSpace(spaces.Space[Any]):
+    """Stands in for a space that Gymnasium does not define, since a dataset never runs code."""
+
+    def __init__(self, name: str, shape: tuple[int, ...] | None = None, dtype: Any = None) -> None:
+        super().__init__(shape, dtype)
+        self.name = name
+
+    def contains(self, x: Any) -> bool:
+        return self.shape is None or np.shape(x) == self.shape
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, spaces.Space) and space_to_json(self) == space_to_json(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name if self.shape is None else f"{self.name}({self.shape}, {self.dtype})"
+
+
+def is_array_space(space: Space) -> bool:
+    """Whether every sample is an array of one shape."""
+    if space.shape is None or space.dtype is None:
+        return False
+    return np.dtype(space.dtype).kind in NUMERIC_KINDS
+
+
+def space_to_json(space: Space) -> Document:
+    match space:
+        case spaces.Dict():
+            items = [[tagged(key), space_to_json(item)] for key, item in space.spaces.items()]
+            return {"type": "Dict", "spaces": items}
+        case spaces.Tuple() | spaces.OneOf():
+            kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+            return {"type": kind, "spaces": [space_to_json(item) for item in space.spaces]}
+        case spaces.Sequence():
+            feature = space_to_json(space.feature_space)
+            return {"type": "Sequence", "feature": feature, "stack": bool(space.stack)}
+        case spaces.Graph():
+            edge = None if space.edge_space is None else space_to_json(space.edge_space)
+            return {"type": "Graph", "node": space_to_json(space.node_space), "edge": edge}
+        case spaces.Text():
+            lengths = {"min_length": int(space.min_length), "max_length": int(space.max_length)}
+            return {"type": "Text", **lengths, "charset": space.characters}
+        case spaces.Space() if is_array_space(space):
+            assert space.shape is not None
+            array = {"shape": [int(size) for size in space.shape], "dtype": str(space.dtype)}
+            return {**_array_details(space), **array}
+        case spaces.Space():
+            return {"type": "Custom", "name": _custom_name(space)}
+    raise ContractError(f"Expected a Gymnasium space, got {type(space).__name__}.")
+
+
+def _array_details(space: Space) -> Document:
+    match space:
+        case spaces.Box():
+            return {"type": "Box", "low": _compact(space.low), "high": _compact(space.high)}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"type": "MultiDiscrete", **counts}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    return {"type": "Custom", "name": _custom_name(space)}
+
+
+def _custom_name(space: Space) -> str:
+    return space.name if isinstance(space, CustomSpace) else type(space).__name__
+
+
+def _compact(bound: Array) -> Any:
+    uniform = bound.size and (bound == bound.flat[0]).all()
+    return tagged(bound.flat[0].item() if uniform else bound.tolist())
+
+
+def space_from_json(document: Document) -> Space:
+    match document["type"]:
+        case "Dict":
+            items = [(untagged(key), space_from_json(item)) for key, item in document["spaces"]]
+            return spaces.Dict(OrderedDict(items))
+        case "Tuple":
+            return spaces.Tuple(map(space_from_json, document["spaces"]))
+        case "OneOf":
+            return spaces.OneOf([space_from_json(item) for item in document["spaces"]])
+        case "Sequence":
+            return spaces.Sequence(space_from_json(document["feature"]), stack=document["stack"])
+        case "Graph":
+            node: Any = space_from_json(document["node"])
+            edge: Any = document["edge"] and space_from_json(document["edge"])
+            return spaces.Graph(node, edge)
+        case "Text":
+            shortest, longest = document["min_length"], document["max_length"]
+            return spaces.Text(longest, min_length=shortest, charset=document["charset"])
+        case "Box":
+            shape, dtype = tuple(document["shape"]), document["dtype"]
+            bounds = (np.array(untagged(document[side]), dtype) for side in ("low", "high"))
+            low, high = (np.broadcast_to(b if b.size else 0, shape).astype(dtype) for b in bounds)
+            return spaces.Box(low, high, shape, dtype)
+        case "Discrete":
+            # Older Gymnasium versions have no dtype argument, and only int64.
+            options = {} if document["dtype"] == "int64" else {"dtype": document["dtype"]}
+            return spaces.Discrete(document["n"], start=document["start"], **options)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(
+                document["nvec"], document["dtype"], start=document["start"]
+            )
+        case "MultiBinary":
+            return spaces.MultiBinary(document["n"])
+    custom_shape = tuple(document["shape"]) if "shape" in document else None
+    return CustomSpace(document["name"], custom_shape, document.get("dtype"))
+
+
+def infer_space(sample: Any) -> Space:
+    """The widest space of `sample`'s structure, shapes and dtypes."""
+    if isinstance(sample, Mapping):
+        return spaces.Dict(OrderedDict((key, infer_space(item)) for key, item in sample.items()))
+    if isinstance(sample, spaces.GraphInstance):
+        return CustomSpace("Graph")
+    if isinstance(sample, tuple):
+        return spaces.Tuple(map(infer_space, sample))
+    array = numeric_array(sample)
+    if array is None:
+        return CustomSpace("Text" if isinstance(sample, str) else "Any")
+    dtype: Any = array.dtype
+    if dtype.kind == "c":
+        return CustomSpace("Complex", array.shape, dtype)
+    if dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, array.shape, dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return spaces.Box(
+        np.full(array.shape, low, dtype), np.full(array.shape, high, dtype), dtype=dtype
+    )
+
+
+def difference(name: str, stored: Document, given: Document) -> str | None:
+    """The first way in which two spaces differ, in words. The order of keys does not count."""
+    if stored["type"] != given["type"]:
+        return f"{name} is {stored['type']} in the dataset but {given['type']} here"
+    stored_parts, given_parts = _subspaces(name, stored), _subspaces(name, given)
+    for part in {**stored_parts, **given_parts}:
+        if part not in stored_parts:
+            return f"{part} is not in the dataset"
+        if part not in given_parts:
+            return f"{part} is in the dataset but missing here"
+        if found := difference(part, stored_parts[part], given_parts[part]):
+            return found
+    for key in ("shape", "dtype", *stored):
+        was, now = stored.get(key), given.get(key)
+        if key not in ("spaces", "feature", "node", "edge") and was != now:
+            was, now = untagged(was), untagged(now)
+            return f"{name} has {key} {was!r:.80} in the dataset but {now!r:.80} here"
+    return None
+
+
+def _subspaces(name: str, document: Document) -> dict[str, Document]:
+    if document["type"] == "Dict":
+        return {child(name, untagged(key)): item for key, item in document["spaces"]}
+    if "spaces" in document:
+        return {child(name, Position(n)): item for n, item in enumerate(document["spaces"])}
+    roles = ("feature", "node", "edge")
+    return {f"{name} ({role})": document[role] for role in roles if document.get(role)}

@@ -1,0 +1,148 @@
+"""Single values: turning them into arrays, and into JSON where they have no array form."""
+
+import base64
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import GraphInstance
+from numpy.typing import NDArray
+
+from recorder.core.errors import ContractError
+
+Array: TypeAlias = NDArray[Any]
+Tree: TypeAlias = Any
+
+NUMERIC_KINDS = "biufc"
+NUMBER_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})
+MAX_DEPTH = 64
+
+
+def to_numpy(value: Any) -> Array:
+    """View a number, list or NumPy, torch or JAX array as a NumPy array, copying only if needed.
+
+    Floats that NumPy lacks, such as bfloat16, become float32, which holds them exactly.
+    """
+    if type(value) is not np.ndarray:
+        if hasattr(value, "detach"):
+            value = value.detach().cpu()
+            if value.is_floating_point() and str(value.dtype).startswith(_TORCH_ONLY_FLOATS):
+                value = value.float()
+            value = value.numpy()
+        value = np.asarray(value)
+    dtype = value.dtype
+    if dtype.isbuiltin == 2:  # registered by another library
+        value = value.astype(np.float32)
+    elif not dtype.isnative:
+        value = value.astype(dtype.newbyteorder("="))
+    return value  # type: ignore[no-any-return]
+
+
+_TORCH_ONLY_FLOATS = ("torch.bfloat", "torch.float8")
+
+
+def numeric_array(value: Any) -> Array | None:
+    """`to_numpy(value)` if that gives numbers, otherwise None."""
+    if not isinstance(value, list | tuple | int | float | complex) and not is_array(value):
+        return None
+    try:
+        array = to_numpy(value)
+    except (ValueError, TypeError):  # ragged lists, random keys
+        return None
+    return array if array.dtype.kind in NUMERIC_KINDS else None
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type)
+
+
+def read_only(array: Array) -> Array:
+    """Lock an array that nobody else holds. The view that comes back cannot be unlocked."""
+    array.flags.writeable = False
+    if isinstance(array.base, np.ndarray):
+        array.base.flags.writeable = False
+    return array.view()
+
+
+def object_array(items: Iterable[Any]) -> Array:
+    """(n,) objects, even where NumPy would stack the items into more axes."""
+    return np.fromiter(items, object)
+
+
+def to_json(value: Any, strict_name: str | None = None) -> bytes:
+    """Strict JSON, with `$` tags for what JSON lacks. A live object becomes its repr.
+
+    With `strict_name`, a live object is refused instead, under that name.
+    """
+    return json.dumps(tagged(value, strict_name), separators=(",", ":")).encode()
+
+
+def from_json(text: bytes | str) -> Any:
+    return json.loads(text, object_hook=_untag)
+
+
+def untagged(document: Any) -> Any:
+    """The inverse of `tagged`."""
+    return from_json(json.dumps(document))
+
+
+def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] = ()) -> Any:
+    """`value` as the plain lists, dicts and scalars that `to_json` writes."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else {"$float": str(float(value))}
+    if isinstance(value, bytes | bytearray):
+        return {"$bytes": base64.b64encode(value).decode()}
+    if id(value) not in parents and len(parents) < MAX_DEPTH:
+        parents += (id(value),)
+        if isinstance(value, Mapping):
+            items = [(key, tagged(item, strict_name, parents)) for key, item in value.items()]
+            if all(isinstance(key, str) and not key.startswith("$") for key in value):
+                return dict(items)
+            return {"$dict": [[tagged(key, strict_name, parents), item] for key, item in items]}
+        if isinstance(value, list | tuple | set | frozenset):
+            members = [tagged(item, strict_name, parents) for item in value]
+            if isinstance(value, tuple):
+                return {"$graph" if isinstance(value, GraphInstance) else "$tuple": members}
+            return members if isinstance(value, list) else {"$set": members}
+        if isinstance(value, np.generic) and value.dtype.char in "?bhilqBHILQef":
+            return tagged(value.item())
+        if (array := _any_array(value)) is not None:
+            if array.dtype.kind in "OV":
+                return tagged(array.tolist(), strict_name, parents)
+            data = base64.b64encode(array.tobytes()).decode()
+            return {"$array": [array.dtype.str, list(array.shape), data]}
+    if strict_name is not None:
+        raise ContractError(
+            f"{strict_name} holds a {type(value).__name__}, which has no array, text or JSON "
+            "form. Convert it in a wrapper beneath the recorder."
+        )
+    return repr(value)
+
+
+def _any_array(value: Any) -> Array | None:
+    return np.asarray(value) if isinstance(value, np.ndarray) else numeric_array(value)
+
+
+def _untag(document: dict[str, Any]) -> Any:
+    if len(document) != 1:
+        return document
+    match next(iter(document.items())):
+        case "$array", [dtype, shape, data]:
+            return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+        case "$tuple", members:
+            return tuple(members)
+        case "$graph", members:
+            return GraphInstance(*members)
+        case "$set", members:
+            return frozenset(members)
+        case "$dict", items:
+            return dict(items)
+        case "$float", text:
+            return float(text)
+        case "$bytes", data:
+            return base64.b64decode(data)
+    return document
