@@ -1,0 +1,1 @@
+"""Bytes on disk: journal, shards, catalog and the writers that keep them."""

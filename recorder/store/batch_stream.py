@@ -1,0 +1,197 @@
+"""Recording N envs at once, with no loop over them. Every batched adapter feeds this."""
+
+from typing import Any
+
+import numpy as np
+
+from recorder.core.boundary import resolve_boundary
+from recorder.core.buffer import BatchBuffer
+from recorder.core.codecs import Leaves, make_codec
+from recorder.core.columns import Column, Columns, array_column, take
+from recorder.core.errors import ContractError
+from recorder.core.pieces import (
+    CLOSE,
+    FIRST,
+    FLAGS_SPEC,
+    LANES_SPEC,
+    NO_FINAL,
+    SKIP,
+    Piece,
+    ending_flags,
+    flag_array,
+    interruption,
+    reward_array,
+    sections_of,
+)
+from recorder.core.spaces import Space
+from recorder.core.values import Array
+from recorder.store.recording import Recording
+
+# Indexed by terminated + 2 * truncated.
+_ENDINGS = np.array([0, ending_flags(1, 0), ending_flags(0, 1), ending_flags(1, 1)], np.uint8)
+
+
+class BatchStream:
+    """Turns the resets and steps of N envs into rows, and knows which envs are mid-episode.
+
+    Masks and flags are (N,) bool. `columns` hold infos, extras and the arguments of resets, as
+    columns over all N rows that the stream may keep.
+    """
+
+    def __init__(
+        self, recording: Recording, observation_space: Space, action_space: Space, size: int
+    ) -> None:
+        self.observation = make_codec("observations", observation_space)
+        self.action = make_codec("actions", action_space)
+        self.size = size
+        self.running = np.zeros(size, bool)
+        self._recording = recording
+        self._retired: Array | None = None
+        self._all_lanes = "lanes", 0, Column(LANES_SPEC, np.arange(size, dtype=np.uint32))
+        self._no_flags = "flags", 0, Column(FLAGS_SPEC, bytes(size))
+        recording.buffer = BatchBuffer()
+
+    def copy_actions(self, actions: Any) -> Columns:
+        return self.action.pack(self.action.split(actions, self.size))
+
+    def flags(self, terminated: Any, truncated: Any) -> tuple[Array, Array]:
+        return (
+            flag_array("terminated", terminated, self.size),
+            flag_array("truncated", truncated, self.size),
+        )
+
+    def interrupt(self, mask: Array | None = None) -> None:
+        """End the running episodes of these envs as interrupted.
+
+        No mask means that an exception is on its way, which may have left `running` behind.
+        """
+        lanes = np.flatnonzero(np.ones(self.size) if mask is None else mask & self.running)
+        self.running[lanes] = False
+        if len(lanes):
+            self._recording.spill(interruption(lanes), quietly=mask is None)
+
+    def retire(self, mask: Array) -> None:
+        """Record no more of these envs."""
+        self.interrupt(mask)
+        self._retired = mask.copy() if self._retired is None else self._retired | mask
+
+    def check_running(self, exempt: Array | None = None) -> None:
+        """Refuse a step unless every env that is not `exempt` is mid-episode."""
+        if np.count_nonzero(self.running) == self.size:
+            return
+        self._recording.check()
+        ready = self.running if exempt is None else self.running | exempt
+        if np.count_nonzero(ready) < self.size:
+            raise ContractError(
+                f"Env {ready.argmin()} has no running episode: it was not reset, has ended, or "
+                "raised an error. Call reset before the next step."
+            )
+
+    def start(self, mask: Array, observations: Leaves, columns: Columns) -> None:
+        """Begin episodes in these envs, which have none running."""
+        self._add([self._first_rows(mask, observations, columns)], closes=0)
+
+    def step(
+        self,
+        actions: Columns,
+        observations: Leaves,
+        rewards: Any,
+        terminated: Array,
+        truncated: Array,
+        columns: Columns,
+        resets: Array | None = None,
+    ) -> Array | None:
+        """A step whose observations are final where an episode ended.
+
+        Rows in `resets` only carry a reset. Returns which envs ended, or None if none did.
+        """
+        done = terminated | truncated
+        if resets is not None:
+            done &= ~resets
+        has_ended = np.count_nonzero(done) > 0
+        flags = None
+        if has_ended or resets is not None:
+            flags = _ending_flags(terminated, truncated)
+            if resets is not None:
+                flags[resets] = FIRST
+                self.running |= resets
+            self.running &= ~done
+        piece = self._step_rows(actions, observations, rewards, columns, flags)
+        self._add([piece], piece.closes)
+        return done if has_ended else None
+
+    def step_and_reset(
+        self,
+        actions: Columns,
+        observations: Leaves,
+        rewards: Any,
+        terminated: Array,
+        truncated: Array,
+        columns: Columns,
+        finals: Leaves | None,
+        final_mask: Array | None,
+        reset_columns: Columns,
+    ) -> None:
+        """A step after which the envs that ended were reset at once.
+
+        `observations` and `reset_columns` begin their new episodes. `finals` has their final
+        observations, on the rows of `final_mask`, and `columns` has their final infos.
+        """
+        boundary = resolve_boundary(observations, terminated, truncated, finals, final_mask)
+        done, successors = boundary.done_mask, boundary.transition_next_obs
+        flags = _ending_flags(terminated, truncated)
+        if (unknown := done & ~boundary.final_known).any():
+            flags[unknown] |= NO_FINAL
+            for name, leaf in successors.items():
+                if leaf.dtype == object:  # never read back, but it has to pass for a sample
+                    leaf[unknown] = observations[name][unknown]
+        piece = self._step_rows(actions, successors, rewards, columns, flags)
+        self._add([piece, self._first_rows(done, observations, reset_columns)], piece.closes)
+
+    def _step_rows(
+        self, actions: Columns, observations: Leaves, rewards: Any, columns: Columns, flags: Any
+    ) -> Piece:
+        if self._retired is not None:
+            flags = np.where(self._retired, SKIP, 0 if flags is None else flags).astype(np.uint8)
+        sections = [
+            self._no_flags if flags is None else ("flags", 0, Column(FLAGS_SPEC, flags)),
+            self._all_lanes,
+            *sections_of({**self.observation.pack(observations), **actions, **columns}),
+            ("rewards", 0, array_column(reward_array(rewards, self.size))),
+        ]
+        return Piece(self.size, 0 if flags is None else np.count_nonzero(flags & CLOSE), sections)
+
+    def _first_rows(self, mask: Array, observations: Leaves, columns: Columns) -> Piece:
+        self.running |= mask
+        lanes = np.flatnonzero(mask if self._retired is None else mask & ~self._retired)
+        if not len(lanes):
+            return Piece(0, 0, [])
+        chosen = {
+            "flags": Column(FLAGS_SPEC, bytes([FIRST]) * len(lanes)),
+            "lanes": Column(LANES_SPEC, lanes.astype(np.uint32)),
+            **self.observation.pack({name: leaf[lanes] for name, leaf in observations.items()}),
+            **{name: _select(column, lanes) for name, column in columns.items()},
+        }
+        return Piece(len(lanes), 0, sections_of(chosen))
+
+    def _add(self, pieces: list[Piece], closes: int) -> None:
+        recording = self._recording
+        buffer = recording.buffer
+        if not isinstance(buffer, BatchBuffer):
+            return recording.check()
+        recording.buffer = buffer = buffer.add(*pieces)
+        if closes or buffer._length >= recording.limit:
+            recording.spill()
+        return None
+
+
+def _ending_flags(terminated: Array, truncated: Array) -> Array:
+    return _ENDINGS.take(terminated.view(np.uint8) + 2 * truncated.view(np.uint8))
+
+
+def _select(column: Column, rows: Array) -> Column:
+    spec, values, present = column
+    if present is None:
+        return Column(spec, take(values, rows))
+    kept = present[rows]
+    return Column(spec, take(values, np.cumsum(present)[rows[kept]] - 1), kept)

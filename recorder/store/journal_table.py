@@ -1,0 +1,167 @@
+"""Episodes that are still in a journal, as a table. Sealing and reading both go through it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recorder.core.columns import Column, Spec, interleave
+from recorder.core.indexing import groups
+from recorder.core.names import axis_of, root_of
+from recorder.core.values import Array
+from recorder.store.catalog import parsing
+from recorder.store.segment import Segment, read_rows
+from recorder.store.table import row_starts
+
+
+class ScatteredRows:
+    """A column's values, each at some byte of some segment."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        segments: Sequence[Segment],
+        sources: Array,
+        positions: Array,
+        sizes: Array,
+    ) -> None:
+        self._spec, self._segments = spec, segments
+        self._sources, self._positions, self.sizes = sources, positions, sizes
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def __getitem__(self, index: slice | Array) -> Any:
+        spec, positions = self._spec, self._positions[index]
+        is_plain = spec.encoding == "plain"
+        values = np.empty((len(positions), *spec.shape), spec.dtype) if is_plain else None
+        blobs = np.empty(0 if is_plain else len(positions), object)
+        for source, where in groups(self._sources[index]):
+            segment, starts = self._segments[source], positions[where]
+            data = segment.data()
+            if values is None:
+                ends = starts + self.sizes[index][where]
+                blobs[where] = [
+                    data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)
+                ]
+                continue
+            with parsing(segment.path):
+                rows = read_rows(data, starts, spec)
+            if len(rows) == len(values):
+                return rows
+            values[where] = rows
+        return blobs.tolist() if values is None else values
+
+
+class JournalTable:
+    """Row i of the episodes, laid end to end, is in `segments[sources[i]]`.
+
+    It is that segment's row `order[places[i]]`, where an order of None changes nothing.
+    """
+
+    def __init__(
+        self,
+        episodes: Array,
+        segments: Sequence[Segment],
+        orders: Sequence[Array | None],
+        sources: Array,
+        places: Array,
+    ) -> None:
+        self.episodes, self._segments = episodes, segments
+        for source, where in groups(sources):
+            if (order := orders[source]) is not None:
+                places[where] = order[places[where]]
+        self._sources, self._rows = sources, places
+        self._selections: dict[str, tuple[Array, list[tuple[int, Any, Array]]]] = {}
+        self._columns: dict[str, Column] = {}
+        rewards = self.column("rewards").values[:].astype(np.float64, copy=False)
+        episodes["return"] = np.add.reduceat(rewards, row_starts(episodes["length"], "step")[:-1])
+
+    @property
+    def names(self) -> list[str]:
+        """The segments' columns, some of which may have no value in these episodes."""
+        names = dict.fromkeys(name for segment in self._segments for name in segment.numbers)
+        return [name for name in names if name not in ("flags", "lanes")]
+
+    @cached_property
+    def specs(self) -> dict[str, Spec]:
+        columns = {name: self.column(name) for name in self.names}
+        return {name: column.spec for name, column in columns.items() if len(column.values)}
+
+    def is_dense(self, name: str) -> bool:
+        return self.column(name).present is None
+
+    def extent(self, name: str) -> tuple[int, int]:
+        spec, values, _ = self.column(name)
+        if spec.encoding == "plain":
+            return len(values), len(values) * spec.row_bytes
+        sizes = values.sizes if isinstance(values, ScatteredRows) else list(map(len, values))
+        return len(values), int(np.sum(sizes))
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = self.find(name)
+        return self._columns[name]
+
+    def find(self, name: str) -> Column:
+        """As `column`, without keeping the result."""
+        sources, wanted = self._selection(name)
+        found: dict[Spec, tuple[Array, Array]] = {}
+        for source, where, rows in wanted:
+            segment = self._segments[source]
+            for number in segment.numbers.get(name, ()):
+                with parsing(segment.path):
+                    has, positions, sizes = segment.locate(number, rows)
+                if not len(positions):
+                    continue
+                spec = segment.columns[number][1]
+                if spec not in found:
+                    all_sizes = np.zeros(0 if sizes is None else len(sources), np.int64)
+                    found[spec] = np.full(len(sources), -1), all_sizes
+                places = where if has is None else _subset(where, has)
+                found[spec][0][places] = positions
+                if sizes is not None:
+                    found[spec][1][places] = sizes
+        columns = [self._scattered(spec, sources, *arrays) for spec, arrays in found.items()]
+        if not columns:
+            return Column(Spec("json"), [], np.zeros(len(sources), bool))
+        return columns[0] if len(columns) == 1 else interleave(columns)
+
+    def _scattered(self, spec: Spec, sources: Array, positions: Array, sizes: Array) -> Column:
+        present = positions >= 0
+        if present.all():
+            return Column(spec, ScatteredRows(spec, self._segments, sources, positions, sizes))
+        sizes = sizes[present] if len(sizes) else sizes
+        rows = ScatteredRows(spec, self._segments, sources[present], positions[present], sizes)
+        return Column(spec, rows, present)
+
+    def _selection(self, name: str) -> tuple[Array, list[tuple[int, Any, Array]]]:
+        """The source of each of the column's rows; and by source, their places and rows there."""
+        kind = "successors" if root_of(name) == "observations" else axis_of(name)
+        if kind == "successors" and self.episodes["has_final_observation"].all():
+            kind = "observation"
+        if kind not in self._selections:
+            chosen = self._chosen_rows(kind)
+            sources, rows = self._sources[chosen], self._rows[chosen]
+            wanted = [(source, where, rows[where]) for source, where in groups(sources)]
+            self._selections[kind] = sources, wanted
+        return self._selections[kind]
+
+    def _chosen_rows(self, kind: str) -> Array | slice:
+        starts = row_starts(self.episodes["length"], "observation")
+        if kind == "episode":
+            return starts[:-1]
+        if kind == "step":
+            is_step = np.ones(starts[-1], bool)
+            is_step[starts[:-1]] = False
+            return is_step
+        if kind == "successors":  # an unknown final observation repeats the one before
+            rows = np.arange(starts[-1])
+            rows[starts[1:][~self.episodes["has_final_observation"]] - 1] -= 1
+            return rows
+        return slice(None)
+
+
+def _subset(where: slice | Array, kept: Array) -> Array:
+    return where.start + np.flatnonzero(kept) if isinstance(where, slice) else where[kept]

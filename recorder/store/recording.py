@@ -1,0 +1,236 @@
+"""A recording: one writer's buffer, its journal, and the threads that work behind it."""
+
+import atexit
+import os
+import platform
+import queue
+import secrets
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from recorder.core.buffer import BatchBuffer, EpisodeBuffer
+from recorder.core.errors import ContractError, DatasetError
+from recorder.core.pieces import Piece
+from recorder.core.spaces import Document, Space, space_to_json
+from recorder.core.values import tagged
+from recorder.core.version import __version__
+from recorder.store import catalog
+from recorder.store.journal import Journal
+from recorder.store.sealer import Sealer, seal_dead_journals
+
+_SPILL_SECONDS = 0.5
+_SPILL_BYTES = 1 << 20
+_SPILL_STEPS = 1024
+
+_open_recordings: set["Recording"] = set()
+
+
+class Recording:
+    """The one path from steps to disk, which every adapter and the Writer feed.
+
+    An adapter replaces `buffer` after each step, and calls `spill` when an episode has ended or
+    the buffer has `limit` steps. Because buffers are immutable, a timer thread can write out the
+    current one at any moment, and the step itself takes no lock.
+    """
+
+    def __init__(
+        self,
+        owner: object,
+        path: str | os.PathLike[str],
+        spaces: tuple[Space, Space] | None,
+        metadata: Mapping[str, Any] | None,
+        env: Document | None = None,
+    ) -> None:
+        """The recording closes by itself once `owner` is gone, or the interpreter exits."""
+        if metadata is not None and not isinstance(metadata, Mapping):
+            raise ContractError(f"metadata must be a dict, not {type(metadata).__name__}.")
+        self.root = Path(path).expanduser().absolute()
+        self.buffer: EpisodeBuffer | BatchBuffer | None = None
+        self.limit = 8  # until a spill shows how large steps are
+        record = _describe(metadata, env)
+        try:
+            catalog.create_dataset(self.root)
+            if spaces is not None:
+                self.declare(*spaces)
+            catalog.write_record(self.root, f"recording-{record['id']}", record)
+            self._journal = Journal(self.root / "journal" / record["id"])
+        except OSError as error:
+            raise DatasetError(f"Cannot record to {self.root}: {error}") from error
+        self._lock = threading.Lock()
+        self._failure: BaseException | None = None
+        self._failure_was_raised = False
+        self._refusal: str | None = None
+        # Unlike an Event, a SimpleQueue may be used by a finalizer, in whatever thread it runs.
+        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._stopped = threading.Event()
+        self._sealing = threading.Thread(target=self._seal, name="recorder-seal", daemon=True)
+        self._sealing.start()
+        threading.Thread(target=self._tick, name="recorder-spill", daemon=True).start()
+        _open_recordings.add(self)
+        weakref.finalize(owner, self._requests.put, "close").atexit = False
+
+    def declare(self, observation_space: Space, action_space: Space) -> None:
+        spaces = {"observations": observation_space, "actions": action_space}
+        catalog.declare_spaces(self.root, {n: space_to_json(s) for n, s in spaces.items()})
+
+    def check(self) -> None:
+        """Raise if nothing more can be recorded."""
+        if self._refusal is not None:
+            raise DatasetError(f"The recording to {self.root} {self._refusal}")
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        if self._failure is not None:
+            self._failure_was_raised = True
+            raise DatasetError(
+                f"Writing to {self.root} failed: {self._failure!r}. The episodes that were "
+                "finished before that are kept."
+            ) from self._failure
+
+    def spill(self, *pieces: Piece, keep_going: bool = True, quietly: bool = False) -> None:
+        """Write what the buffer holds, and then `pieces`, to the journal.
+
+        Unless `keep_going`, the buffer is dropped. `quietly` leaves a failure for the next call.
+        """
+        buffer = self.buffer
+        if self._refusal is None:
+            with self._lock:
+                try:
+                    size = self._write(pieces)
+                except OSError as error:
+                    self._fail(error)
+                    size = 0
+            if not keep_going:
+                self.buffer = None
+            elif buffer is not None and self._failure is None:
+                self.buffer = buffer._continued()
+                if size:
+                    self.limit = min(_SPILL_BYTES * buffer._length // size + 1, _SPILL_STEPS)
+        if self._failure is not None or self._refusal is not None:
+            self.limit = 0
+            if not quietly:
+                self.check()
+
+    def _write(self, pieces: Sequence[Piece] = ()) -> int:
+        journal, buffer = self._journal, self.buffer
+        mark = journal.mark
+        if buffer is not None:
+            pieces, mark = [*buffer._pieces(mark), *pieces], buffer._last
+        if not pieces:
+            journal.settle()
+            return 0
+        size = journal.append(pieces, mark)
+        if journal.is_full():
+            journal.rotate()
+            self._requests.put("seal")
+        return size
+
+    def flush(self) -> None:
+        """Make every step so far survive a power cut."""
+        self.check()
+        with self._lock:
+            try:
+                self._write()
+                self._journal.sync()
+            except OSError as error:
+                self._fail(error)
+        self.check()
+
+    def close(self) -> None:
+        """Seal everything. A running episode is stored as interrupted."""
+        if self._sealing.is_alive():
+            self._requests.put("close")
+            self._sealing.join()
+        if not self._failure_was_raised:
+            self._raise_failure()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.limit = 0  # sends the caller's next step to `spill`, which raises
+
+    def _tick(self) -> None:
+        while not self._stopped.wait(_SPILL_SECONDS):
+            with self._lock:
+                try:
+                    if self._refusal is None:
+                        self._write()
+                except Exception as error:
+                    self._fail(error)
+
+    def _seal(self) -> None:
+        sealer = Sealer(self.root, self._journal.folder)
+        self._attempt(seal_dead_journals, self.root)
+        while self._requests.get() != "close":
+            if self._failure is None:
+                self._attempt(lambda: sealer.seal_synced(self._journal.sync_finished_segments()))
+        with self._lock:
+            self._refusal, self.limit = "is closed.", 0
+            self._attempt(self._write)
+            self._attempt(self._journal.sync)
+            self.buffer = None
+        self._stopped.set()
+        if self._failure is None:
+            self._attempt(sealer.seal_synced, self._journal.sync_finished_segments())
+        if self._failure is None:  # otherwise the journal stays, for readers and the next writer
+            self._attempt(sealer.finish)
+        self._journal.release()
+        _open_recordings.discard(self)
+
+    def _attempt(self, work: Any, *arguments: Any) -> None:
+        try:
+            work(*arguments)
+        except Exception as error:
+            self._fail(error)
+
+    def _disown(self) -> None:
+        self._refusal = "belongs to the parent process. Call `record` in the child instead."
+        self._failure, self.buffer, self.limit = None, None, 0
+        self._journal.release()
+
+    def __reduce__(self) -> Any:
+        raise ContractError(
+            "A recording cannot be copied or pickled. Copy the env beneath the recorder, or call "
+            "`record` in each process: they may all use the same path."
+        )
+
+
+def _describe(metadata: Mapping[str, Any] | None, env: Document | None) -> Document:
+    return {
+        "id": secrets.token_hex(8),
+        "began": datetime.now(UTC).isoformat(timespec="microseconds"),
+        "env": tagged(env),
+        "metadata": tagged(dict(metadata or {})),
+        "versions": {
+            "recorder": __version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "gymnasium": gymnasium.__version__,
+        },
+    }
+
+
+@atexit.register
+def _close_all() -> None:
+    recordings = list(_open_recordings)
+    for recording in recordings:
+        recording._requests.put("close")
+    for recording in recordings:
+        recording._sealing.join()
+    for recording in recordings:
+        recording.close()
+
+
+def _disown_all() -> None:
+    # A child that kept a journal's lock would make a killed parent look alive.
+    while _open_recordings:
+        _open_recordings.pop()._disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

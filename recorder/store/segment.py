@@ -1,0 +1,200 @@
+"""Reading a journal's segments."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_digest
+
+from recorder.core.columns import Spec
+from recorder.core.errors import damaged
+from recorder.core.indexing import ranges, starts_of
+from recorder.core.pieces import FLAGS_SPEC, LANES_SPEC
+from recorder.core.values import Array
+from recorder.store import files
+from recorder.store.catalog import parsing
+from recorder.store.journal import ALL_BITS, CHECKSUM_BYTES, HEADER, SECTION, SEGMENT_NAME
+
+_SECTION_DTYPE = np.dtype(
+    [("column", "<u4"), ("row", "<u4"), ("span", "<u4"), ("count", "<u4"), ("bytes", "<u8")]
+)
+_SIZE_SPEC = Spec("plain", np.dtype("<i8"))
+
+
+class Segment:
+    """A verified segment, and an index of where each column's rows are in it.
+
+    A pinned segment keeps its file mapped, and so outlives the file. Otherwise the file is mapped
+    for each use, which keeps a sealer's memory flat however many segments wait for an episode.
+    """
+
+    def __init__(self, path: Path, *, pinned: bool) -> None:
+        self.path = path
+        data = files.map_file(path)
+        self._pinned = data if pinned else None
+        match = SEGMENT_NAME.fullmatch(path.name)
+        assert match is not None
+        self.number, self.is_synced = int(match["number"]), match["size"] is not None
+        self.rows_before = self.closes_before = self.rows = 0
+        self.columns: list[tuple[str, Spec]] = []
+        with parsing(path):
+            end = self._index(data)
+            if self.is_synced and not end == len(data) == int(match["size"]):
+                raise damaged(path, f"it has {end} valid bytes, not {match['size']}")
+        self.is_torn = end < len(data)
+        self.numbers: dict[str, list[int]] = {}
+        for number, (name, _) in enumerate(self.columns):
+            self.numbers.setdefault(name, []).append(number)
+
+    def data(self) -> Any:
+        return files.map_file(self.path) if self._pinned is None else self._pinned
+
+    def _index(self, data: Any) -> int:
+        """Check every record, and return where the last whole one ends."""
+        view, total, offset = memoryview(data), len(data), 0
+        tables, records = [], []
+        unpack, header_bytes, section_bytes = HEADER.unpack_from, HEADER.size, SECTION.size
+        while offset + header_bytes <= total:
+            size, check, rows_before, closes_before, rows, sections, defined = unpack(data, offset)
+            end = offset + size - CHECKSUM_BYTES
+            if size ^ check != ALL_BITS or size < header_bytes + CHECKSUM_BYTES:
+                self._check_torn(data, offset, offset + 15)
+                break
+            if offset + size > total:
+                break
+            if xxh3_64_digest(view[offset:end]) != data[end : offset + size]:
+                self._check_torn(data, offset, end)
+                break
+            if not offset:
+                self.rows_before, self.closes_before = rows_before, closes_before
+            table_end = offset + header_bytes + sections * section_bytes
+            tables.append(data[offset + header_bytes : table_end])
+            if defined:
+                new = json.loads(data[table_end : table_end + defined])
+                self.columns += [(str(name), Spec.from_json(spec)) for name, spec in new]
+            records += (sections, rows, table_end + defined, end)
+            offset += size
+        self._index_sections(b"".join(tables), np.array(records, np.int64).reshape(-1, 4))
+        return offset
+
+    def _check_torn(self, data: Any, offset: int, zeros_from: int) -> None:
+        # After a power cut a file can be longer than its data, the rest reading as zeros.
+        if np.frombuffer(data, np.uint8)[zeros_from:].any():
+            raise damaged(self.path, f"the record at byte {offset} does not match its checksum")
+
+    def _index_sections(self, tables: bytes, records: Array) -> None:
+        counts, rows, data_starts, data_ends = records.T
+        table = np.frombuffer(tables, _SECTION_DTYPE)
+        row_starts, byte_starts = starts_of(rows), starts_of(table["bytes"].astype(np.int64))
+        first_sections = starts_of(counts)
+        self.rows = int(row_starts[-1])
+        self._column = table["column"].copy()
+        self._span, self._count = table["span"].astype(np.int64), table["count"].astype(np.int64)
+        self._row = table["row"] + np.repeat(row_starts[:-1], counts)
+        shifts = data_starts - byte_starts[first_sections[:-1]]
+        self._offset = byte_starts[:-1] + np.repeat(shifts, counts)
+        if (
+            (byte_starts[first_sections[1:]] + shifts != data_ends).any()
+            or (self._row + self._span > np.repeat(row_starts[1:], counts)).any()
+            or (self._column >= len(self.columns)).any()
+            or self.rows > byte_starts[-1]
+        ):
+            raise ValueError("a record's sections do not fit it")
+
+    def locate(self, number: int, rows: Array) -> tuple[Array | None, Array, Array | None]:
+        """Where column `number` has `rows`.
+
+        Returns:
+            Which of `rows` it has, or None for all; their byte positions; and their sizes if those
+            vary.
+        """
+        spec = self.columns[number][1]
+        first_rows, counts, positions, sizes = self._runs(number, spec)
+        if not len(first_rows):
+            return np.zeros(len(rows), bool), positions, sizes
+        run = np.searchsorted(first_rows, rows, side="right") - 1
+        within = rows - first_rows[run]
+        found: Array | None = (within >= 0) & (within < counts[run])
+        assert found is not None
+        if found.all():
+            found = None
+        else:
+            run, within = run[found], within[found]
+        if sizes is None:
+            return found, positions[run] + within * spec.row_bytes, None
+        return found, positions[run], sizes[run]
+
+    def _runs(self, number: int, spec: Spec) -> tuple[Array, Array, Array, Array | None]:
+        """First row, count and byte position of each run of evenly spaced rows, and any sizes."""
+        chosen = np.flatnonzero(self._column == number)
+        first, span, count = self._row[chosen], self._span[chosen], self._count[chosen]
+        offset, masked = self._offset[chosen], span != count
+        if spec.encoding == "plain" and not masked.any():
+            return first, count, offset, None
+        data, rows = self.data(), ranges(first, span)
+        if masked.any():
+            kept = np.ones(len(rows), bool)
+            mask_bytes = ranges(offset[masked], span[masked])
+            kept[np.repeat(masked, span)] = np.frombuffer(data, np.uint8)[mask_bytes]
+            rows, offset = rows[kept], offset + span * masked
+        singles = np.ones(len(rows), np.int64)
+        if spec.encoding == "plain":
+            return rows, singles, ranges(offset, count, spec.row_bytes), None
+        sizes = read_rows(data, ranges(offset, count, 8), _SIZE_SPEC)
+        starts = starts_of(sizes)
+        shifts = offset + 8 * count - starts[starts_of(count)[:-1]]
+        return rows, singles, starts[:-1] + np.repeat(shifts, count), sizes
+
+    def flags_and_lanes(self) -> tuple[Array, Array | None]:
+        """(rows,) each. Lanes are None if every row is on lane 0."""
+        with parsing(self.path):
+            flags = self._whole("flags", FLAGS_SPEC)
+            return flags, self._whole("lanes", LANES_SPEC) if "lanes" in self.numbers else None
+
+    def _whole(self, name: str, spec: Spec) -> Array:
+        first, count, offset, _ = self._runs(self.numbers[name][0], spec)
+        values = read_rows(self.data(), ranges(offset, count, spec.row_bytes), spec)
+        if len(values) == self.rows:
+            return values
+        whole = np.zeros(self.rows, spec.dtype)
+        whole[ranges(first, count)] = values
+        return whole
+
+
+def read_rows(data: Any, positions: Array, spec: Spec) -> Array:
+    """(n, ...) copies of the rows that begin at these bytes of `data`."""
+    size = spec.row_bytes
+    if not size or not len(positions):
+        return np.zeros((len(positions), *spec.shape), spec.dtype)
+    item = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
+    # A row begins at every byte of this view, so one indexing operation gathers them all.
+    candidates = np.ndarray(len(data) - size + 1, item, data, strides=(1,))
+    return candidates[positions].view(spec.dtype).reshape(len(positions), *spec.shape)
+
+
+def segment_paths(folder: Path) -> list[Path]:
+    return [folder / name for name in files.list_names(folder) if SEGMENT_NAME.fullmatch(name)]
+
+
+def read_segments(paths: list[Path], *, pinned: bool) -> Iterator[Segment]:
+    """The segments that hold rows, up to the point at which a power cut may have ended them."""
+    previous = None
+    for path in paths:
+        segment = Segment(path, pinned=pinned)
+        if previous is not None:
+            if segment.number != previous.number + 1:
+                raise damaged(path.parent, f"segment {previous.number + 1} is missing")
+            expected = previous.rows_before + previous.rows
+            if (
+                not previous.rows
+                or previous.is_torn
+                or (segment.rows and segment.rows_before != expected)
+            ):
+                if previous.is_synced or segment.is_synced:
+                    raise damaged(path, "it does not go on where the segment before it ends")
+                return
+        if segment.rows:
+            yield segment
+        previous = segment

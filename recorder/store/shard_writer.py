@@ -1,0 +1,146 @@
+"""Writing a shard, and then the commit that makes it part of the dataset."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from recorder.core.columns import Column
+from recorder.core.indexing import starts_of
+from recorder.core.spaces import Document
+from recorder.core.values import Array
+from recorder.store import catalog, files
+from recorder.store.shard import BLOCK_DTYPE
+from recorder.store.table import episode_id
+
+_ZSTANDARD_FILTER = 32015
+_BLOCK_BYTES = 1 << 16
+_COPY_BYTES = 1 << 24
+
+
+def write_shard(
+    root: Path,
+    scratch: Path,
+    header: Document,
+    episodes: Array,
+    columns: dict[str, Callable[[], Column]],
+) -> None:
+    """Add `episodes` to the dataset.
+
+    Args:
+        root: The dataset.
+        scratch: A folder for the unfinished file, on the same file system.
+        header: The spaces and recordings, which let the shard describe itself.
+        episodes: (E,) of EPISODE_DTYPE.
+        columns: For each name, a function that gives the Column. One is in memory at a time.
+    """
+    name = episode_id(int(episodes["recording"][0]), int(episodes["counter"][0]))
+    with files.publishing(root / "shards" / f"{name}.h5", scratch) as temporary:
+        # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
+        options = {"libver": ("v110", "v110"), "alignment_interval": 16, "locking": False}
+        with h5py.File(temporary, "w", **options) as file:
+            shard = _ShardFile(file, columns)
+            layout = {n: entry for n, get in columns.items() if (entry := shard.add(n, get()))}
+            described = {"format": catalog.FORMAT, "version": catalog.VERSION, **header}
+            file["header"] = np.bytes_(json.dumps(described).encode())
+            file["episodes"] = episodes
+        blocks = _checksum_blocks(temporary, shard.edges)
+    document = {"shard": f"{name}.h5", "episodes": len(episodes), "columns": layout}
+    catalog.write_record(root, f"commit-{name}", document, episodes.tobytes() + blocks.tobytes())
+
+
+class _ShardFile:
+    """Adds columns to an open HDF5 file, and notes the byte ranges at which they land."""
+
+    def __init__(self, file: h5py.File, names: Iterable[str]) -> None:
+        self._file = file
+        self._parents = {n[:end] for n in names for end, char in enumerate(n) if char == "/"}
+        self.edges = {0}
+
+    def add(self, name: str, column: Column) -> Document | None:
+        """The column's entry in the commit, or None if it has no values."""
+        spec, values, present = column
+        if not len(values):
+            return None
+        path = f"{name}/%value" if name in self._parents else name
+        entry: Document = {"spec": spec.to_json(), "count": len(values)}
+        if spec.encoding == "plain":
+            entry["offset"], entry["bytes"] = self._add_plain(path, column)
+        else:
+            add = self._add_frames if spec.encoding == "zstd" else self._add_text
+            entry["offset"], spans = add(path, column)
+            entry["bytes"] = int(spans[:, 1].sum())
+            entry["spans"] = self._add_array(f"spans/{path}", spans)
+        if present is not None:
+            runs = np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2)
+            entry["present"] = [self._add_array(f"present/{path}", runs), len(runs)]
+        return entry
+
+    def _note(self, dataset: h5py.Dataset) -> int:
+        offset: int = dataset.id.get_offset() or 0
+        self.edges.update((offset, offset + dataset.nbytes))
+        return offset
+
+    def _add_array(self, path: str, array: Array) -> int:
+        return self._note(self._file.create_dataset(path, data=array))
+
+    def _add_plain(self, path: str, column: Column) -> tuple[int, int]:
+        spec, values, _ = column
+        dataset = self._file.create_dataset(path, (len(values), *spec.shape), spec.dtype)
+        if spec.row_bytes:
+            for rows in _slices(len(values), spec.row_bytes):
+                dataset[rows] = values[rows]
+        return self._note(dataset), dataset.nbytes
+
+    def _add_text(self, path: str, column: Column) -> tuple[int, Array]:
+        blobs = column.values[:]
+        sizes = np.fromiter(map(len, blobs), np.int64, len(blobs))
+        offset = self._add_array(path, np.frombuffer(b"".join(blobs), np.uint8))
+        self._file[path].attrs["encoding"] = np.bytes_(column.spec.encoding)
+        return offset, np.stack([starts_of(sizes)[:-1], sizes], axis=1)
+
+    def _add_frames(self, path: str, column: Column) -> tuple[int, Array]:
+        """The frames are compressed already, so each becomes a chunk as it is."""
+        spec, values, _ = column
+        dataset = self._file.create_dataset(
+            path,
+            (len(values), *spec.shape),
+            spec.dtype,
+            chunks=(1, *spec.shape),
+            compression=_ZSTANDARD_FILTER,
+            allow_unknown_filter=True,
+        )
+        write, corner = dataset.id.write_direct_chunk, (0,) * len(spec.shape)
+        for rows in _slices(len(values), spec.row_bytes):
+            for row, frame in enumerate(values[rows], rows.start):
+                write((row, *corner), frame)
+        spans = np.empty((len(values), 2), np.int64)
+
+        def note(chunk: Any) -> None:
+            spans[chunk.chunk_offset[0]] = chunk.byte_offset, chunk.size
+
+        dataset.id.chunk_iter(note)
+        self.edges.update((int(spans[:, 0].min()), int(spans.sum(axis=1).max())))
+        return 0, spans
+
+
+def _slices(rows: int, row_bytes: int) -> Iterator[slice]:
+    step = max(_COPY_BYTES // row_bytes, 1)
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _checksum_blocks(path: Path, edges: set[int]) -> Array:
+    """Blocks cover the file and stop at the edges of columns, so each column is checked alone."""
+    bounds = sorted(edges | {path.stat().st_size})
+    blocks = []
+    with open(path, "rb", buffering=0) as file:
+        for begin, end in itertools.pairwise(bounds):
+            for start in range(begin, end, _BLOCK_BYTES):
+                stop = min(start + _BLOCK_BYTES, end)
+                blocks.append((stop, xxh3_64_intdigest(file.read(stop - start))))
+    return np.array(blocks, BLOCK_DTYPE)
