@@ -1,0 +1,32 @@
+"""Record episodes from an environment, keep them safely, and replay them as batches."""
+
+from recorder.capture.collect import collect
+from recorder.capture.record import attach, flush, record
+from recorder.core.boundary import Boundary, resolve_boundary
+from recorder.core.buffer import EpisodeBuffer
+from recorder.core.episode import Episode
+from recorder.core.errors import ContractError, DamageError, DatasetError, RecorderError
+from recorder.core.version import __version__
+from recorder.replay.dataset import Dataset, load
+from recorder.replay.summary import summarize
+from recorder.store.writer import Writer
+
+__all__ = [
+    "Boundary",
+    "ContractError",
+    "DamageError",
+    "Dataset",
+    "DatasetError",
+    "Episode",
+    "EpisodeBuffer",
+    "RecorderError",
+    "Writer",
+    "__version__",
+    "attach",
+    "collect",
+    "flush",
+    "load",
+    "record",
+    "resolve_boundary",
+    "summarize",
+]

@@ -1,0 +1,1 @@
+"""One thin adapter for each environment API, all feeding one recording path."""

@@ -1,0 +1,243 @@
+"""Recording a `gymnasium.vector.VectorEnv`, in any autoreset mode."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+
+from recorder.capture.adapter import Adapter
+from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers, parse_mode
+from recorder.capture.provenance import describe_env
+from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates
+from recorder.capture.vector_infos import entry, info_columns, merge_columns
+from recorder.core import freeform
+from recorder.core.boundary import spread_rows
+from recorder.core.codecs import Leaves
+from recorder.core.columns import JSON, Column, Columns
+from recorder.core.errors import ContractError
+from recorder.core.pieces import flag_array
+from recorder.core.values import Array, to_json
+from recorder.store.batch_stream import BatchStream
+from recorder.store.recording import Recording
+
+_FINAL_KEYS = frozenset(
+    prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")
+)
+
+
+class RecordedVectorEnv(Adapter, VectorWrapper):
+    """Passes everything through unchanged, and keeps a copy."""
+
+    def __init__(
+        self,
+        env: VectorEnv[Any, Any, Any],
+        path: str | os.PathLike[str],
+        infos: bool,
+        metadata: Mapping[str, Any] | None,
+        autoreset: Any,
+    ) -> None:
+        VectorWrapper.__init__(self, env)
+        base = env.unwrapped
+        self._mode = _find_mode(env, autoreset)
+        self._size, self._keeps_infos = env.num_envs, infos
+        self._has_sub_envs = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
+        # Such a worker resets on the next step even if it was reset by hand in between.
+        self._reset_stays_due = isinstance(base, AsyncVectorEnv) and not base.shared_memory
+        # These sit beside the next episode's reset info, but describe the episode that ended.
+        statistics = (layer for layer in layers(env) if isinstance(layer, RecordEpisodeStatistics))
+        self._statistics_keys = {p + layer._stats_key for layer in statistics for p in ("", "_")}
+        self._due: Array | None = None  # the envs whose next row only carries a reset
+        self._latest: Leaves = {}
+        self._random_states = RandomStates(base)
+        self._overwrites: OverwriteCheck | None = None
+        spaces = env.single_observation_space, env.single_action_space
+        description = {**describe_env(env), "num_envs": self._size, "autoreset": self._mode}
+        self._recording = Recording(self, path, spaces, metadata, description)
+        self._stream = BatchStream(self._recording, *spaces, self._size)
+        if self._mode == "same_step" and isinstance(base, SyncVectorEnv):
+            for lane, sub_env in enumerate(base.envs):
+                FinalStepTap(sub_env, lane, self._random_states)
+        elif self._mode == "same_step" and isinstance(base, AsyncVectorEnv):
+            self._overwrites = OverwriteCheck()
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        self._recording.check()
+        # Gymnasium takes the mask out of the caller's dict, so it is read first.
+        asked = None if options is None else options.get("reset_mask")
+        mask = np.ones(self._size, bool)
+        if asked is not None:
+            mask = flag_array("reset_mask", asked, self._size).copy()
+        starts = self._start_columns(seed, options)
+        before = None
+        if not (mask.all() or self._has_sub_envs):
+            before = {name: leaf.copy() for name, leaf in self._latest.items()}
+        if seed is None:
+            self._random_states.note_unseeded(mask)
+        try:
+            result = self.env.reset(seed=seed, options=options)
+            observations = self._observe(result[0])
+            if before:  # some native envs ignore the mask
+                mask |= _changed_rows(before, observations)
+            self._stream.interrupt(mask)
+            columns = {**self._infos(result[1], mask), **self._random_states.take_columns()}
+            self._stream.start(mask, observations, {**columns, **starts})
+            if self._due is not None and not self._reset_stays_due:
+                self._due = self._due & ~mask if (self._due & ~mask).any() else None
+            self._remember(observations)
+        except BaseException:
+            self._give_up()
+            raise
+        return result
+
+    def _start_columns(self, seed: Any, options: dict[str, Any] | None) -> Columns:
+        size, columns = self._size, {}
+        others = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
+        if others:
+            columns["starts/options"] = Column(JSON, [to_json(others)] * size)
+        if seed is not None and not self._has_sub_envs:
+            # A native env may share one generator, and then no seed reproduces a single row.
+            columns["starts/vector_seed"] = Column(JSON, [to_json(seed)] * size)
+        elif seed is not None:
+            seeds = [seed + lane for lane in range(size)] if np.ndim(seed) == 0 else list(seed)
+            given = [to_json(item) for item in seeds if item is not None]
+            columns["starts/seed"] = Column(JSON, given, np.array([s is not None for s in seeds]))
+        return columns
+
+    def step(self, actions: Any) -> Any:
+        stream, due = self._stream, self._due
+        stream.check_running(due)
+        kept_actions = stream.copy_actions(actions)
+        if due is not None:
+            if self._reset_stays_due:
+                stream.interrupt(due)
+            self._random_states.note_all(due)
+        try:
+            result = self.env.step(actions)
+            observations = self._observe(result[0])
+            rewards, info = result[1], result[4]
+            terminated, truncated = stream.flags(result[2], result[3])
+            step = kept_actions, observations, rewards, terminated, truncated
+            extras, self._extras = self._extras or {}, None
+            if self._mode == "same_step" and np.count_nonzero(done := terminated | truncated):
+                self._record_same_step(step, extras, info, done)
+            else:
+                columns = {**self._infos(info), **extras}
+                if due is not None:
+                    columns.update(self._random_states.take_columns())
+                self._record_step(step, columns, info)
+            self._remember(observations)
+        except BaseException:
+            self._give_up()
+            raise
+        return result
+
+    def _record_step(self, step: Any, columns: Columns, info: Any) -> None:
+        if self._mode != "same_step" and _gives_finals(info) and (step[3] | step[4]).any():
+            raise ContractError(
+                f"The env is taken to reset in {self._mode!r} mode, but its info has a final "
+                'observation, as in same-step mode. Pass autoreset="same_step".'
+            )
+        done = self._stream.step(*step, columns, self._due)
+        self._due = done if self._mode == "next_step" else None
+
+    def _record_same_step(self, step: Any, extras: Columns, info: Any, done: Array) -> None:
+        finals, known = self._finals(info, done)
+        final_info = entry(info, "final_info")
+        if finals and self._overwrites and not self._overwrites.are_true(finals, step[1], known):
+            finals = None
+        columns, reset_columns = extras, self._random_states.take_columns()
+        if self._keeps_infos:
+            skipped = _FINAL_KEYS | self._statistics_keys
+            reset_columns.update(info_columns(info, self._size, done, skipped))
+            ended = {} if final_info is None else info_columns(final_info, self._size, done)
+            for key in self._statistics_keys:
+                if not key.startswith("_") and (statistics := entry(info, key)) is not None:
+                    ended.update(info_columns({key: statistics}, self._size, done))
+            running = info_columns(info, self._size, ~done, skipped)
+            columns = {**merge_columns(running, ended), **extras}
+        self._stream.step_and_reset(*step, columns, finals, known, reset_columns)
+
+    def _finals(self, info: Any, done: Array) -> tuple[Leaves | None, Array]:
+        """Full-width final observations, and the rows on which they are given."""
+        for key in FINAL_OBSERVATION_KEYS:
+            if (finals := entry(info, key)) is not None:
+                break
+        else:
+            return None, done
+        if freeform.is_mapping(info) and (mask := info.get("_" + key)) is not None:
+            done = done & flag_array("_" + key, mask, self._size)
+        if not (isinstance(finals, np.ndarray) and finals.dtype == object):
+            return self._observe(finals), done
+        known = done & np.not_equal(np.fromiter(map(id, finals), np.intp), id(None))
+        if not known.any():
+            return None, known
+        samples = finals[known]
+        leaves = self._stream.observation.split(samples, len(samples))
+        return {name: spread_rows(leaf, known) for name, leaf in leaves.items()}, known
+
+    def _observe(self, observations: Any) -> Leaves:
+        return self._stream.observation.split(observations, self._size)
+
+    def _remember(self, observations: Leaves) -> None:
+        self._latest = observations
+        if self._overwrites is not None:
+            self._overwrites.remember(observations)
+
+    def _infos(self, info: Any, rows: Array | None = None) -> Columns:
+        if not (self._keeps_infos and len(info)):
+            return {}
+        return info_columns(info, self._size, rows, _FINAL_KEYS)
+
+    def _give_up(self) -> None:
+        """The envs may have moved on without us, so further steps would not follow the last."""
+        self._extras = None
+        if not self._reset_stays_due:
+            self._due = None
+        self._stream.interrupt()
+
+    def _attach(self, outputs: dict[str, Any]) -> None:
+        self._extras = {
+            **(self._extras or {}),
+            **freeform.from_batch("extras", outputs, self._size),
+        }
+
+    def retire(self, mask: Any) -> None:
+        """Stop recording the envs of the (N,) `mask`. Their running episodes are interrupted."""
+        self._stream.retire(flag_array("mask", mask, self._size))
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self._recording.close()
+        finally:
+            self.env.close(**kwargs)
+
+
+def _gives_finals(info: Any) -> bool:
+    return type(info) is dict and ("final_obs" in info or "final_observation" in info)
+
+
+def _changed_rows(before: Leaves, after: Leaves) -> Array:
+    changes = [(leaf != after[name]).reshape(len(leaf), -1) for name, leaf in before.items()]
+    return np.concatenate(changes, axis=1).any(axis=1)  # type: ignore[no-any-return]
+
+
+def _find_mode(env: VectorEnv[Any, Any, Any], given: Any) -> Mode:
+    base = env.unwrapped
+    if any(cls.__name__ == "FunctionalJaxVectorEnv" for cls in type(base).__mro__):
+        raise ContractError(
+            "Gymnasium's FunctionalJaxVectorEnv does not advance its other envs while one resets, "
+            'so its steps are not true transitions. Make it with vectorization_mode="sync".'
+        )
+    # The attribute comes first, because metadata dicts are shared and other envs write into them.
+    attribute = getattr(base, "autoreset_mode", None)
+    declared = None if env.metadata is VectorEnv.metadata else env.metadata.get("autoreset_mode")
+    mode = choose_mode(given, None if attribute is None else parse_mode(attribute), declared)
+    if mode is None:
+        raise ContractError(
+            f"{type(base).__name__} does not say when it resets, and a guess could store wrong "
+            'transitions. Pass autoreset="next_step", "same_step" or "disabled".'
+        )
+    return mode

@@ -1,0 +1,1 @@
+"""Reading a dataset back: episodes, views and batches."""
