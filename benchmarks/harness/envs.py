@@ -5,6 +5,7 @@ compressed.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,9 +26,11 @@ def draw(space: gym.Space, count: int, seed: int = 0) -> list[Any]:
     if isinstance(space, gym.spaces.Dict):
         columns = [draw(part, count, seed + i) for i, part in enumerate(space.values())]
         return [dict(zip(space, row, strict=True)) for row in zip(*columns, strict=True)]
-    batched = batch_space(space, count)
+    # In small blocks: one large draw would set a memory peak that hides the recorder's.
+    block = max(1, 4096 // math.prod(space.shape))
+    batched = batch_space(space, block)
     batched.seed(seed)
-    return list(batched.sample())
+    return [sample for _ in range(0, count, block) for sample in batched.sample()][:count]
 
 
 def fresh(value: Any) -> Any:
