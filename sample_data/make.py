@@ -1,0 +1,47 @@
+"""Record the sample datasets again, replacing the ones that are there.
+
+Usage: python sample_data/make.py    (needs minigrid)
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import recorder
+
+
+def follow_the_pole(observation: Any) -> int:
+    """Push the cart the way that the pole is falling: good for about 200 steps."""
+    return int(observation[3] > 0)
+
+
+SAMPLES: dict[str, dict[str, Any]] = {
+    "cartpole": {
+        "env_id": "CartPole-v1",
+        "episodes": 40,
+        "num_envs": 4,
+        "policy": follow_the_pole,
+        "metadata": {"description": "A scripted policy; episodes of varied length."},
+    },
+    "taxi": {
+        "env_id": "Taxi-v4",
+        "steps": 1100,
+        "metadata": {"description": "A random policy; time-outs, infos, an interrupted episode."},
+    },
+    "minigrid": {
+        "env_id": "MiniGrid-Empty-5x5-v0",
+        "episodes": 10,
+        "metadata": {"description": "A random policy; Dict observations with an image and text."},
+    },
+}
+
+
+def make(name: str, folder: Path) -> None:
+    recorder.collect(path=folder / name, seed=0, **SAMPLES[name])
+
+
+if __name__ == "__main__":
+    here = Path(__file__).resolve().parent
+    for name in SAMPLES:
+        shutil.rmtree(here / name, ignore_errors=True)
+        make(name, here)
