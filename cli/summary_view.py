@@ -1,0 +1,131 @@
+"""The result of `recorder.summarize`, drawn for a terminal."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.tree import Tree
+
+from .text import count, number, printable, size
+
+Json = dict[str, Any]
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_ASCII_BARS = " .:-=+*#@"
+
+
+def print_summary(summary: Json) -> None:
+    # Without these, rich would read `[red]` or `:smile:` in a dataset's text as its own markup.
+    console = Console(markup=False, emoji=False, highlight=False)
+    sections = [
+        _overview(summary),
+        _scores(summary, _ASCII_BARS if console.options.ascii_only else _BARS),
+        _space_tree("observations", summary["observation_space"]),
+        _space_tree("actions", summary["action_space"]),
+        _leaves(summary["leaves"]),
+        _metadata(summary["metadata"]),
+    ]
+    with console.capture() as capture:
+        for section in filter(None, sections):
+            console.print(section)
+            console.print()
+    page = "\n".join(line.rstrip() for line in capture.get().rstrip().split("\n"))
+    print(page.encode(console.encoding, "backslashreplace").decode(console.encoding))
+
+
+def _table(*headers: str, left: int = 1, show_header: bool = True) -> Table:
+    """A borderless table whose first `left` columns hold text, and the others numbers."""
+    table = Table(box=None, pad_edge=False, show_header=show_header)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="left" if index < left else "right", overflow="fold")
+    return table
+
+
+def _overview(summary: Json) -> Table:
+    table = _table("", "", left=2, show_header=False)
+    table.columns[0].style = "bold"
+    for label, value in _facts(summary):
+        table.add_row(label, printable(value))
+    return table
+
+
+def _facts(summary: Json) -> Iterator[tuple[str, str]]:
+    ends = ", ".join(f"{amount:,} {end}" for end, amount in summary["ends"].items() if amount)
+    yield "dataset", summary["path"]
+    yield "env", summary["env_id"] or "unknown"
+    yield "episodes", f"{summary['episodes']:,}" + (f" ({ends})" if ends else "")
+    yield "steps", f"{summary['steps']:,}"
+    yield "size", size(summary["size_bytes"])
+    yield "recordings", f"{len(summary['recordings']):,}"
+    if amount := summary["unknown_final_observations"]:
+        yield "note", f"the final observation is unknown in {count(amount, 'episode')}"
+    if amount := summary["ends"]["interrupted"]:
+        yield "note", f"return and length leave out {count(amount, 'interrupted episode')}"
+    if amount := summary["non_finite_returns"]:
+        yield "note", f"return leaves out {count(amount, 'episode')} with NaN or infinity"
+
+
+def _scores(summary: Json, bars: str) -> Table | None:
+    statistics = ("mean", "std", "min", "median", "max")
+    table = _table("", *statistics)
+    table.add_column("min to max")
+    for label, key in (("return", "returns"), ("length", "lengths")):
+        if scores := summary[key]:
+            numbers = (number(scores[statistic]) for statistic in statistics)
+            table.add_row(label, *numbers, _sparkline(scores["histogram"]["counts"], bars))
+    return table if table.row_count else None
+
+
+def _sparkline(counts: list[int], bars: str) -> str:
+    # Rounding up keeps a single outlier visible.
+    return "".join(bars[math.ceil(amount * (len(bars) - 1) / max(counts))] for amount in counts)
+
+
+def _space_tree(name: str, space: Json | None) -> Tree | None:
+    if space is None:
+        return None
+    tree = Tree(printable(f"{name}: {_space_label(space)}"))
+    branches = (_space_tree(child["name"], child["space"]) for child in space["children"])
+    tree.children.extend(filter(None, branches))
+    return tree
+
+
+def _space_label(space: Json) -> str:
+    parts = [space["type"]]
+    if space["dtype"]:
+        parts.append(_array_label(space["dtype"], space["shape"]))
+    low, high = space["low"], space["high"]
+    if low is not None or high is not None:
+        parts.append(f"from {'-inf' if low is None else number(low)}")
+        parts.append(f"to {'inf' if high is None else number(high)}")
+    return " ".join(parts)
+
+
+def _array_label(dtype: str, shape: list[int] | None) -> str:
+    return f"{dtype}{shape or ''}"
+
+
+def _leaves(leaves: Json) -> Table | None:
+    table = _table("leaf", "type", "stored", "raw", "ratio", left=2)
+    for name, leaf in leaves.items():
+        is_array = leaf["kind"] == "array"
+        stored, raw = leaf["stored_bytes"], leaf["raw_bytes"]
+        table.add_row(
+            printable(name),
+            printable(_array_label(leaf["dtype"], leaf["shape"]) if is_array else leaf["kind"]),
+            size(stored),
+            size(raw),
+            f"{raw / stored:.1f}x" if stored else "",
+        )
+    return table if leaves else None
+
+
+def _metadata(metadata: Json) -> Table | None:
+    table = _table("metadata", "", left=2)
+    for key, value in metadata.items():
+        shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        table.add_row(printable(key), printable(shown))
+    return table if metadata else None

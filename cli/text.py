@@ -1,0 +1,40 @@
+"""Values as terminal text."""
+
+import json
+from typing import Any
+
+import click
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a dataset's text cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def one_line(message: str) -> str:
+    return printable(" ".join(message.split()))
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def number(value: float | None) -> str:
+    """Four significant digits, or the whole part when that is longer."""
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def size(byte_count: float) -> str:
+    if byte_count < 1000:
+        return f"{byte_count:.0f} B"
+    for unit in ("kB", "MB", "GB"):
+        byte_count /= 1000
+        if byte_count < 999.95:
+            return f"{byte_count:.1f} {unit}"
+    return f"{byte_count / 1000:,.1f} TB"
+
+
+def echo_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
