@@ -1,0 +1,419 @@
+"""Writing, appending, reading back, and what damage does."""
+
+import os
+import pickle
+import shutil
+import stat
+import subprocess
+import threading
+from contextlib import suppress
+
+import gymnasium as gym
+import h5py
+import numpy as np
+import pytest
+from envs import Count, Sampled, Stamp, Tap, stamp_policy, vector
+from gymnasium import spaces
+from helpers import (
+    assert_episodes,
+    assert_same,
+    assert_true_stamps,
+    counting,
+    drive,
+    files,
+    play,
+    played_stamps,
+    record_single,
+    record_stamps,
+    run_child,
+    write,
+)
+
+import recorder
+from recorder import DamageError, DatasetError, Episode, RecorderError
+
+FRAME = spaces.Box(0, 255, (64, 64, 3), np.uint8)
+
+
+def test_recordings_append_in_the_order_they_began(path):
+    with recorder.record(Stamp(0), path) as first:
+        play(first, 1, stamp_policy)
+        record_stamps(path, 2, index=1)
+        play(first, 2, stamp_policy)
+    dataset = recorder.load(path)
+    assert_episodes(dataset, played_stamps(3, 0) + played_stamps(2, 1))
+    assert len(set(dataset.ids)) == 5
+
+
+def test_appending_leaves_earlier_files_as_they_were(path):
+    record_stamps(path, 3)
+    before = files(path)
+    record_stamps(path, 3)
+    assert before.items() < files(path).items()
+
+
+def test_a_clean_close_leaves_shards_and_no_journal(path, small_segments):
+    assert_episodes(*record_stamps(path, 120))
+    assert len(list(path.glob("shards/*.h5"))) > 1
+    assert not list(path.glob("journal/*"))
+
+
+def test_an_episode_may_be_longer_than_many_segments(path, small_segments):
+    assert_episodes(*record_single(Sampled(FRAME, spaces.Discrete(3), length=150), path, 2))
+
+
+def test_metadata_is_kept(path):
+    metadata = {"policy": "random", "tags": ["a", "雪"], "lr": 3e-4}
+    dataset, _ = record_single(Count(), path, metadata=metadata)
+    assert metadata.items() <= dataset.metadata.items()
+
+
+@pytest.mark.parametrize(
+    ("hand", "action", "named"),
+    [
+        ({"hand": spaces.Box(0, 1, (3,))}, 2, "hand"),
+        ({"hand": spaces.Box(0, 1, (2,), np.float64)}, 2, "hand"),
+        ({"hand": spaces.Box(0, 2, (2,))}, 2, "hand"),
+        ({}, 2, "hand"),
+        ({"hand": spaces.Box(0, 1, (2,))}, 3, "action"),
+    ],
+)
+def test_different_spaces_are_refused_with_the_difference_named(path, hand, action, named):
+    arm = spaces.Box(0, 1, (2,))
+    record_single(Sampled(spaces.Dict(arm=arm, hand=arm), spaces.Discrete(2)), path)
+    before = files(path)
+    with pytest.raises(DatasetError, match=named):
+        record_single(Sampled(spaces.Dict(arm=arm, **hand), spaces.Discrete(action)), path)
+    assert files(path) == before
+
+
+def test_a_writer_refuses_an_episode_of_another_shape_and_goes_on(path):
+    with recorder.Writer(path) as writer:
+        writer.add(Episode(**counting(2)))
+        with pytest.raises(RecorderError, match="observation"):
+            writer.add(Episode(**counting(2, observations=np.zeros((3, 5), np.float32))))
+        writer.add(Episode(**counting(4)))
+    assert recorder.load(path).lengths.tolist() == [2, 4]
+
+
+def test_a_writer_without_spaces_appends_to_a_recording(path):
+    dataset, played = record_stamps(path, 3)
+    appended = write(path, dataset)
+    assert_episodes(appended[:3], played)
+    assert_episodes(appended[-3:], played)
+    assert appended.action_space == spaces.Discrete(7)
+
+
+def test_a_closed_writer_takes_nothing_more(path):
+    writer = recorder.Writer(path)
+    writer.add(Episode(**counting(2)))
+    writer.close()
+    writer.close()
+    with pytest.raises(RecorderError, match="closed"):
+        writer.add(Episode(**counting(2)))
+    assert len(recorder.load(path)) == 1
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "dataset.json", "shards/mine.h5"])
+def test_a_folder_holding_something_else_is_never_written_into(path, name):
+    (path / name).parent.mkdir(parents=True)
+    (path / name).write_text('{"mine": true}')
+    before = sorted(path.rglob("*")), files(path)
+    for attempt in (lambda: record_stamps(path, 1), lambda: recorder.load(path)):
+        with pytest.raises(DatasetError, match=path.name):
+            attempt()
+    assert (sorted(path.rglob("*")), files(path)) == before
+
+
+def test_a_file_or_a_missing_path_is_not_a_dataset(path):
+    with pytest.raises(DatasetError, match=path.name):
+        recorder.load(path)
+    assert not path.exists()
+    path.write_text("mine")
+    with pytest.raises(DatasetError, match=path.name):
+        record_stamps(path, 1)
+    assert path.read_text() == "mine"
+
+
+def test_a_relative_path_outlives_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with recorder.record(Stamp(), "runs/new") as env:
+        dataset_path = tmp_path / "runs" / "new"
+        monkeypatch.chdir(tmp_path / "runs")
+        play(env, 2, stamp_policy)
+    dataset = recorder.load("new")
+    monkeypatch.chdir(dataset_path)
+    assert_episodes(dataset, played_stamps(2))
+
+
+def test_a_reader_sees_a_live_writers_finished_episodes_only(path):
+    with recorder.record(Stamp(), path) as env:
+        assert len(recorder.load(path)) == 0
+        play(env, 2, stamp_policy)
+        env.reset()
+        env.step(0)
+        recorder.flush(env)
+        before = files(path)
+        assert_episodes(recorder.load(path), played_stamps(2))
+        assert files(path) == before
+
+
+def test_a_vector_episode_is_visible_once_its_step_returns(path):
+    with recorder.record(vector(lambda index: Count(2 + 5 * index), 2), path) as envs:
+        drive(envs, 2)
+        assert [(ep.env_index, ep.end) for ep in recorder.load(path)] == [(0, "terminated")]
+
+
+def test_a_snapshot_and_its_ids_outlive_sealing(path):
+    with recorder.record(Stamp(), path) as env:
+        play(env, 4, stamp_policy)
+        snapshot = recorder.load(path)
+        pickled = pickle.dumps(snapshot[1:])
+        play(env, 4, stamp_policy)
+    assert_episodes(snapshot, played_stamps(4))
+    assert_episodes(pickle.loads(pickled), played_stamps(4)[1:])
+    assert list(recorder.load(path).ids[:4]) == list(snapshot.ids)
+
+
+def test_an_episode_in_both_a_journal_and_a_shard_counts_once(path, tmp_path):
+    with recorder.record(Stamp(), path) as env:
+        play(env, 4, stamp_policy)
+        shutil.copytree(path / "journal", tmp_path / "journal")
+    shutil.copytree(tmp_path / "journal", path / "journal", dirs_exist_ok=True)
+    assert_episodes(recorder.load(path), played_stamps(4))
+
+
+def test_a_background_failure_surfaces_and_loses_nothing(path, small_segments, monkeypatch):
+    failed = threading.Event()
+
+    def full_disk(*args, **kwargs):
+        failed.set()
+        raise OSError("no space left")
+
+    monkeypatch.setattr("recorder.store.sealer.write_shard", full_disk)
+    env, finished = recorder.record(Stamp(), path), 0
+    with pytest.raises(DatasetError, match="no space left"):
+        while finished < 2000:
+            play(env, 1, stamp_policy)
+            finished += 1
+            failed.wait(0.001)
+    with suppress(DatasetError):
+        env.close()
+    assert_episodes(recorder.load(path)[:finished], played_stamps(finished))
+
+
+def test_a_failure_while_closing_is_raised_and_loses_nothing(path, monkeypatch):
+    def full_disk(*args, **kwargs):
+        raise OSError("no space left")
+
+    monkeypatch.setattr("recorder.store.sealer.write_shard", full_disk)
+    with pytest.raises(DatasetError, match="no space left"):
+        record_stamps(path, 3)
+    assert_episodes(recorder.load(path), played_stamps(3))
+
+
+class Disk:
+    """Remembers what was synced, which is all that a power cut is sure to spare."""
+
+    def __init__(self, monkeypatch):
+        self.sizes, self.names = {}, {}
+        for name in ("fsync", "fdatasync"):
+            monkeypatch.setattr(os, name, self.sync, raising=False)
+
+    def sync(self, file):
+        descriptor = file if isinstance(file, int) else file.fileno()
+        status = os.fstat(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            self.names[status.st_ino] = os.listdir(descriptor)
+        else:
+            self.sizes[status.st_ino] = status.st_size
+
+    def cut_power(self, source, target):
+        inode = source.stat().st_ino
+        if source.is_file():
+            target.write_bytes(source.read_bytes()[: self.sizes.get(inode, 0)])
+            return
+        target.mkdir()
+        for entry in source.iterdir():
+            if entry.name in self.names.get(inode, []):
+                self.cut_power(entry, target / entry.name)
+
+
+def test_flushed_and_closed_episodes_survive_a_power_cut(path, tmp_path, monkeypatch):
+    disk, tap = Disk(monkeypatch), Tap(Stamp())
+    with recorder.record(tap, path) as env:
+        play(env, 2)
+        env.reset()
+        env.step(0)
+        recorder.flush(env)
+        disk.cut_power(path, tmp_path / "flushed")
+        assert_episodes(recorder.load(tmp_path / "flushed"), tap.played())
+        play(env, 2)
+    disk.cut_power(path, tmp_path / "closed")
+    assert_episodes(recorder.load(tmp_path / "closed"), tap.played())
+
+
+def mixed_env():
+    space = spaces.Dict(frame=FRAME, state=spaces.Box(0, 1, (40,)), word=spaces.Text(9))
+    return Tap(Sampled(space, spaces.Discrete(5)))
+
+
+def filled(folder):
+    """The files that hold bytes, which lock files do not."""
+    return [folder / name for name, data in files(folder).items() if data]
+
+
+def flips(data, count=40):
+    rng = np.random.default_rng(0)
+    ends = [*range(0, min(len(data), 48), 3), len(data) - 1]
+    for position in [*ends, *rng.integers(len(data), size=count)]:
+        changed = bytearray(data)
+        changed[position] ^= 1 << rng.integers(8)
+        yield bytes(changed)
+
+
+def cuts(data):
+    return [data[:size] for size in (0, 1, len(data) // 3, len(data) // 2, len(data) - 1)]
+
+
+def count_detected(path, file, versions, played):
+    """Each damaged version of `file` must raise an error naming it, or change no value."""
+    original, detected = file.read_bytes(), 0
+    for version in versions(original):
+        file.unlink()
+        file.write_bytes(version)
+        try:
+            assert_episodes(recorder.load(path), played)
+        except DamageError as error:
+            assert file.name in str(error)
+            detected += 1
+    file.unlink()
+    file.write_bytes(original)
+    return detected
+
+
+@pytest.mark.parametrize("damage", [flips, cuts])
+@pytest.mark.parametrize("folder", ["shards", "catalog"])
+@pytest.mark.parametrize("make", [mixed_env, lambda: Stamp(lengths=(20,))], ids=["mixed", "small"])
+def test_damage_to_a_sealed_file_is_named_or_harmless(path, folder, damage, make):
+    _, played = record_single(make(), path, 3)
+    counts = [count_detected(path, file, damage, played) for file in filled(path / folder)]
+    assert min(counts) > 0
+
+
+def test_a_damaged_shard_yields_no_batch(path):
+    marker = np.float32([[123.25], [456.5], [789.75]])
+    write(path, [Episode(**counting(2, observations=marker))])
+    (shard,) = path.glob("shards/*.h5")
+    data = shard.read_bytes()
+    shard.unlink()
+    shard.write_bytes(data.replace(marker.tobytes(), (marker + 1).tobytes()))
+    with pytest.raises(DamageError, match=shard.name):
+        list(recorder.load(path).trajectories(1))
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_missing_or_swapped_shard_is_named(path, tmp_path, swapped):
+    write(path, [Episode(**counting(3))])
+    write(tmp_path / "other", [Episode(**counting(3, start=10))])
+    (shard,), (other,) = path.glob("shards/*.h5"), tmp_path.glob("other/shards/*.h5")
+    shard.unlink()
+    if swapped:
+        other.rename(shard)
+    with pytest.raises(DamageError, match=shard.name):
+        recorder.load(path)[0].observations.sum()
+
+
+def abandon(path, tap, episodes):
+    """Leave at `path` what a writer killed after `episodes` would, and return its journal."""
+    live = path.with_name("live")
+    with recorder.record(tap, live) as env:
+        play(env, episodes, stamp_policy if isinstance(tap.env, Stamp) else None)
+        shutil.copytree(live, path)
+    return max(filled(path / "journal"), key=lambda file: file.stat().st_size)
+
+
+@pytest.mark.parametrize("make", [mixed_env, lambda: Tap(Stamp())], ids=["mixed", "small"])
+def test_a_flipped_bit_in_a_journal_is_not_taken_for_a_torn_write(path, make):
+    tap = make()
+    journal = abandon(path, tap, 3)
+    assert count_detected(path, journal, lambda data: flips(data, 150), tap.played()) > 0
+
+
+def test_a_journal_torn_anywhere_gives_the_episodes_before_the_tear(path):
+    journal = abandon(path, Tap(Stamp()), 4)
+    data, counts = journal.read_bytes(), []
+    for size in [*range(0, len(data), max(len(data) // 150, 1)), len(data)]:
+        journal.write_bytes(data[:size])
+        dataset = recorder.load(path)
+        for episode in dataset:
+            assert_true_stamps(episode)
+        counts.append(len(dataset))
+    assert counts == sorted(counts)
+    assert set(counts) == {0, 1, 2, 3, 4}
+
+
+def test_recording_resumes_after_a_torn_journal(path):
+    journal = abandon(path, Tap(Stamp()), 4)
+    journal.write_bytes(journal.read_bytes()[:-1])
+    dataset, played = record_stamps(path, 2, index=1)
+    assert_episodes(dataset[:3], played_stamps(3))
+    assert_episodes(dataset[-2:], played)
+
+
+def test_a_cut_in_an_earlier_segment_is_damage(path, tmp_path, small_segments):
+    tap = Tap(Stamp(lengths=(10**6,)))
+    with recorder.record(tap, tmp_path / "live") as env:
+        env.reset()
+        for t in range(1, 201):
+            env.step(0)
+            if t % 40 == 0:
+                recorder.flush(env)
+        shutil.copytree(tmp_path / "live", path)
+    segments = filled(path / "journal")
+    assert len(segments) > 2
+    assert_episodes(recorder.load(path), tap.played())
+    assert count_detected(path, segments[1], lambda data: cuts(data)[2:], tap.played()) == 3
+
+
+def test_opening_a_dataset_imports_nothing_that_it_names(path, tmp_path):
+    spec = gym.envs.registration.EnvSpec("Stranger-v0", entry_point="envs:Stamp")
+    record_single(gym.make(spec), path, 2)
+    moved = path.rename(tmp_path / "moved")
+    script = """
+        import sys
+        import recorder
+
+        unpickled = []
+        sys.addaudithook(lambda event, _: event == "pickle.find_class" and unpickled.append(1))
+        dataset = recorder.load(sys.argv[1])
+        dataset.metadata, dataset.observation_space, dataset[0].infos, list(dataset.trajectories(2))
+        print(len(dataset), unpickled, {"envs", "jax", "torch", "minari"} & set(sys.modules))
+    """
+    assert run_child(script, moved) == (0, "2 [] set()\n")
+
+
+def shard_columns(path):
+    (shard,) = path.glob("shards/*.h5")
+    with h5py.File(shard) as file:
+        names = []
+        file.visit(names.append)
+        return [file[name][()] for name in names if isinstance(file[name], h5py.Dataset)]
+
+
+def test_h5py_reads_a_shard_with_one_dataset_per_leaf(path):
+    pytest.importorskip("hdf5plugin")
+    _, played = record_single(mixed_env(), path, 3)
+    columns = shard_columns(path)
+    for key in ("frame", "state"):
+        want = np.array([step[key] for episode in played for step in episode.observations])
+        (column,) = [column for column in columns if np.shape(column) == want.shape]
+        assert_same(column, want, dtypes=True)
+
+
+@pytest.mark.skipif(not shutil.which("h5dump"), reason="h5dump is not installed")
+def test_h5dump_reads_a_shard(path):
+    write(path, [Episode(**counting(2, rewards=[123.25, 456.5]))])
+    (shard,) = path.glob("shards/*.h5")
+    dump = subprocess.run(["h5dump", shard], capture_output=True, text=True, check=True)
+    assert "123.25, 456.5" in dump.stdout
