@@ -17,7 +17,7 @@ GAMES = ("Breakout", "MsPacman", "Pong", "Seaquest", "SpaceInvaders")
 
 
 def frames(game: str, options: Options) -> list[Row]:
-    tape = capture_atari(game, options.scale(2_500))
+    tape = capture_atari(game, options.scale(2_000))
     # One pass on both sides: a frame that came round again would flatter a compressor.
     workload = Workload(partial(PlaybackEnv, tape), len(tape.steps))
     costs = compare(options, workload, workload, verify=partial(_check_lossless, tape))

@@ -27,7 +27,7 @@ def padded_epoch(options: Options) -> list[Row]:
         if not options.only_ours:
             sides["peer"] = _Side(Minari(), _minari_batches, workload, peer)
             _check_equal(sides["ours"].batches(), sides["peer"].batches())
-        again = median_seconds({k: side.epoch for k, side in sides.items()}, options.repeats(7))
+        again = median_seconds({k: side.epoch for k, side in sides.items()}, options.repeats(5))
         first = median_seconds({k: side.first for k, side in sides.items()}, options.repeats(3))
 
     work = f"Padded epoch, {len(lengths)} episodes of 10 to 400 steps, batch {BATCH_SIZE}"

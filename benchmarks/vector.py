@@ -20,8 +20,8 @@ def small(num_envs: int, mode: str, options: Options) -> list[Row]:
     make_env = partial(
         gym.make_vec, "CartPole-v1", num_envs, "sync", {"autoreset_mode": _MODES[mode]}
     )
-    ours = Workload(make_env, options.scale(64_000 // num_envs))
-    peer = Workload(make_env, options.scale(6_400 // num_envs))
+    ours = Workload(make_env, options.scale(48_000 // num_envs))
+    peer = Workload(make_env, options.scale(max(100, 3_200 // num_envs)))
     note = "A real SyncVectorEnv. Minari has a collector and a dataset for each env inside it."
     return compare(options, ours, peer).rows(f"{num_envs} CartPoles, {mode}", note=note)
 
