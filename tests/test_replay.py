@@ -140,13 +140,17 @@ def test_a_view_is_a_dataset_of_the_chosen_episodes(dataset, index):
             list(view.trajectories(20))
 
 
-def test_a_split_is_a_seeded_partition(dataset):
-    train, test = dataset[:10].split(0.8, 0.2, seed=0)
-    assert (len(train), len(test)) == (8, 2)
-    assert sorted(numbers(train) + numbers(test)) == list(range(10))
-    tests = [numbers(dataset[:10].split(0.8, 0.2, seed=seed)[1]) for seed in range(4)]
-    assert tests[0] == numbers(test)
-    assert len(set(map(tuple, tests))) > 1
+def test_a_split_is_a_seeded_partition_that_holds_as_the_dataset_grows(path):
+    def held_out(dataset, seed=0):
+        return set(dataset.split(0.8, 0.2, seed=seed)[1].ids)
+
+    episodes = [Episode(**counting(1))] * 400
+    dataset = write(path, episodes)
+    train, test = dataset.split(0.8, 0.2, seed=0)
+    assert sorted([*train.ids, *test.ids]) == sorted(dataset.ids)
+    assert 30 < len(test) < 130  # Ids are random: 80, give or take six standard deviations.
+    assert set(test.ids) != held_out(dataset, seed=1)
+    assert set(test.ids) == held_out(write(path, episodes)) & set(dataset.ids)
 
 
 @pytest.mark.parametrize("size", [1, 4, 11, 50])
