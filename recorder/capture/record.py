@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from recorder.capture.adapter import Adapter
+from recorder.capture.atari import RecordedAtariEnv, is_atari
 from recorder.capture.autoreset import layers
 from recorder.capture.single import RecordedEnv
 from recorder.capture.vector import RecordedVectorEnv
@@ -34,7 +35,8 @@ def record(
         A wrapper of the same kind as `env`. Closing it seals the recording and closes `env`.
     """
     if isinstance(env, gym.vector.VectorEnv):
-        return RecordedVectorEnv(env, path, infos, metadata, autoreset)
+        adapter = RecordedAtariEnv if is_atari(env) else RecordedVectorEnv
+        return adapter(env, path, infos, metadata, autoreset)
     if isinstance(env, gym.Env):
         return RecordedEnv(env, path, infos, metadata, autoreset)
     raise ContractError(

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from recorder.capture.adapter import Adapter
-from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, choose_mode, layers
+from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers
 from recorder.capture.provenance import describe_env
 from recorder.core.buffer import EpisodeBuffer, Format
 from recorder.core.columns import Column, Columns
@@ -36,7 +36,7 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         gym.Wrapper.__init__(self, env)
         wrappers = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.Autoreset))
         self._autoreset_wrapper = next(wrappers, None)
-        certain = None if self._autoreset_wrapper is None else "next_step"
+        certain: Mode | None = None if self._autoreset_wrapper is None else "next_step"
         self._mode = choose_mode(autoreset, certain, env.metadata.get("autoreset_mode"))
         self._keeps_infos = infos
         self._base = env.unwrapped

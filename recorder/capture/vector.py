@@ -20,7 +20,7 @@ from recorder.core.columns import JSON, Column, Columns
 from recorder.core.errors import ContractError
 from recorder.core.pieces import flag_array
 from recorder.core.values import Array, to_json
-from recorder.store.batch_stream import BatchStream
+from recorder.store.batch_stream import BatchStream, Step
 from recorder.store.recording import Recording
 
 _FINAL_KEYS = frozenset(
@@ -70,7 +70,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         mask = np.ones(self._size, bool)
         if asked is not None:
             mask = flag_array("reset_mask", asked, self._size).copy()
-        starts = self._start_columns(seed, options)
+        starts = self._start_columns(seed, options, mask)
         before = None
         if not (mask.all() or self._has_sub_envs):
             before = {name: leaf.copy() for name, leaf in self._latest.items()}
@@ -92,19 +92,24 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             raise
         return result
 
-    def _start_columns(self, seed: Any, options: dict[str, Any] | None) -> Columns:
+    def _start_columns(self, seed: Any, options: dict[str, Any] | None, mask: Array) -> Columns:
         size, columns = self._size, {}
         others = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
         if others:
             columns["starts/options"] = Column(JSON, [to_json(others)] * size)
-        if seed is not None and not self._has_sub_envs:
-            # A native env may share one generator, and then no seed reproduces a single row.
-            columns["starts/vector_seed"] = Column(JSON, [to_json(seed)] * size)
-        elif seed is not None:
-            seeds = [seed + lane for lane in range(size)] if np.ndim(seed) == 0 else list(seed)
-            given = [to_json(item) for item in seeds if item is not None]
+        seeds = None if seed is None else self._seeds(seed, mask)
+        if seeds is not None:
+            given = [to_json(int(item)) for item in seeds if item is not None]
             columns["starts/seed"] = Column(JSON, given, np.array([s is not None for s in seeds]))
+        elif seed is not None:
+            columns["starts/vector_seed"] = Column(JSON, [to_json(seed)] * size)
         return columns
+
+    def _seeds(self, seed: Any, mask: Array) -> list[int | None] | None:
+        """Each env's seed. None for a native env, whose envs may share one generator."""
+        if not self._has_sub_envs:
+            return None
+        return [seed + lane for lane in range(self._size)] if np.ndim(seed) == 0 else list(seed)
 
     def step(self, actions: Any) -> Any:
         stream, due = self._stream, self._due
@@ -119,7 +124,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             observations = self._observe(result[0])
             rewards, info = result[1], result[4]
             terminated, truncated = stream.flags(result[2], result[3])
-            step = kept_actions, observations, rewards, terminated, truncated
+            step = Step(kept_actions, observations, rewards, terminated, truncated)
             extras, self._extras = self._extras or {}, None
             if self._mode == "same_step" and np.count_nonzero(done := terminated | truncated):
                 self._record_same_step(step, extras, info, done)
@@ -134,19 +139,23 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             raise
         return result
 
-    def _record_step(self, step: Any, columns: Columns, info: Any) -> None:
-        if self._mode != "same_step" and _gives_finals(info) and (step[3] | step[4]).any():
+    def _record_step(self, step: Step, columns: Columns, info: Any) -> None:
+        if self._mode != "same_step" and _gives_finals(info) and np.any(step[3:]):
             raise ContractError(
                 f"The env is taken to reset in {self._mode!r} mode, but its info has a final "
                 'observation, as in same-step mode. Pass autoreset="same_step".'
             )
-        done = self._stream.step(*step, columns, self._due)
+        done = self._stream.step(step, columns, self._due)
         self._due = done if self._mode == "next_step" else None
 
-    def _record_same_step(self, step: Any, extras: Columns, info: Any, done: Array) -> None:
-        finals, known = self._finals(info, done)
+    def _record_same_step(self, step: Step, extras: Columns, info: Any, done: Array) -> None:
+        finals, known = self._finals(step, info, done)
         final_info = entry(info, "final_info")
-        if finals and self._overwrites and not self._overwrites.are_true(finals, step[1], known):
+        if (
+            finals
+            and self._overwrites
+            and not self._overwrites.are_true(finals, step.observations, known)
+        ):
             finals = None
         columns, reset_columns = extras, self._random_states.take_columns()
         if self._keeps_infos:
@@ -158,9 +167,9 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
                     ended.update(info_columns({key: statistics}, self._size, done))
             running = info_columns(info, self._size, ~done, skipped)
             columns = {**merge_columns(running, ended), **extras}
-        self._stream.step_and_reset(*step, columns, finals, known, reset_columns)
+        self._stream.step_and_reset(step, columns, finals, known, reset_columns)
 
-    def _finals(self, info: Any, done: Array) -> tuple[Leaves | None, Array]:
+    def _finals(self, step: Step, info: Any, done: Array) -> tuple[Leaves | None, Array]:
         """Full-width final observations, and the rows on which they are given."""
         for key in FINAL_OBSERVATION_KEYS:
             if (finals := entry(info, key)) is not None:
@@ -221,7 +230,7 @@ def _gives_finals(info: Any) -> bool:
 
 def _changed_rows(before: Leaves, after: Leaves) -> Array:
     changes = [(leaf != after[name]).reshape(len(leaf), -1) for name, leaf in before.items()]
-    return np.concatenate(changes, axis=1).any(axis=1)  # type: ignore[no-any-return]
+    return np.count_nonzero(np.concatenate(changes, axis=1), axis=1) > 0  # type: ignore[no-any-return]
 
 
 def _find_mode(env: VectorEnv[Any, Any, Any], given: Any) -> Mode:

@@ -14,7 +14,7 @@ from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze_value, stack_values
 from recorder.core.names import Position, child
 from recorder.core.spaces import Space, is_array_space
-from recorder.core.values import MAX_DEPTH, Array, numeric_array, object_array, to_json
+from recorder.core.values import MAX_DEPTH, Array, count_rows, numeric_array, object_array, to_json
 
 # Leaf name to (n, ...) numbers or (n,) objects. The arrays may still belong to the caller.
 Leaves: TypeAlias = dict[str, Array]
@@ -43,11 +43,8 @@ class Codec(ABC):
         return {name: leaf.column(leaves[name]) for name, leaf in self.leaves.items()}
 
     def _check_rows(self, batch: Any, rows: int) -> None:
-        sized = (
-            hasattr(batch, "__len__") and getattr(batch, "ndim", 1) and not isinstance(batch, str)
-        )
-        if not sized or len(batch) != rows:
-            found = f"{len(batch)} rows" if sized else f"one {type(batch).__name__}"
+        if (count := count_rows(batch)) != rows:
+            found = f"one {type(batch).__name__}" if count is None else f"{count} rows"
             raise ContractError(f"{self.name} must have {rows} rows, but has {found}.")
 
 
@@ -216,7 +213,7 @@ def _leading_size(batch: Any) -> int:
     """How many samples a batch holds, going by its first leaf."""
     if isinstance(batch, Mapping):
         return _leading_size(next(iter(batch.values()), ()))
-    return len(batch) if hasattr(batch, "__len__") and getattr(batch, "ndim", 1) else 0
+    return count_rows(batch) or 0
 
 
 class Container(Codec):

@@ -186,7 +186,7 @@ class Episode:
 
 
 def _last_flag(name: str, flags: Any, steps: int) -> bool:
-    array = flag_array(name, flags, steps)
+    array = flag_array(f"Like rewards, {name}", flags, steps)
     if array[:-1].any():
         raise ContractError(
             f"{name} is set at step {array.argmax()} of {steps}, but only the last step of an "

@@ -26,6 +26,7 @@ from recorder.core.values import (
     NUMBER_TYPES,
     Array,
     Tree,
+    count_rows,
     numeric_array,
     object_array,
     read_only,
@@ -179,10 +180,10 @@ def from_batch(name: str, batch: Any, rows: int, present: Array | None = None) -
         for key, value in items:
             columns.update(from_batch(child(name, key), value, rows, present))
         return columns
-    if not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0 or len(batch) != rows:
+    if count_rows(batch) != rows:
         raise ContractError(f"{name} must have {rows} rows along its first axis.")
     if isinstance(batch, np.ma.MaskedArray):
-        unmasked = ~np.ma.getmaskarray(batch).reshape(rows, -1).any(axis=1)
+        unmasked: Any = ~np.ma.getmaskarray(batch).reshape(rows, -1).any(axis=1)
         return from_batch(
             name, batch.data, rows, unmasked if present is None else present & unmasked
         )

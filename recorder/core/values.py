@@ -58,6 +58,13 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__array__") and hasattr(value, "dtype") and not isinstance(value, type)
 
 
+def count_rows(batch: Any) -> int | None:
+    """The length of a list or of an array's first axis. None for a single value."""
+    if isinstance(batch, str) or not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0:
+        return None
+    return len(batch)
+
+
 def read_only(array: Array) -> Array:
     """Lock an array that nobody else holds. The view that comes back cannot be unlocked."""
     array.flags.writeable = False
@@ -108,8 +115,10 @@ def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] 
             if isinstance(value, tuple):
                 return {"$graph" if isinstance(value, GraphInstance) else "$tuple": members}
             return members if isinstance(value, list) else {"$set": members}
-        if isinstance(value, np.generic) and value.dtype.char in "?bhilqBHILQef":
-            return tagged(value.item())
+        if isinstance(value, np.bool_ | np.int64):
+            return value.item()
+        if isinstance(value, np.generic) and value.dtype.char in "bhiBHILQef":
+            return {"$scalar": [value.dtype.str, tagged(value.item())]}
         if (array := _any_array(value)) is not None:
             if array.dtype.kind in "OV":
                 return tagged(array.tolist(), strict_name, parents)
@@ -133,6 +142,8 @@ def _untag(document: dict[str, Any]) -> Any:
     match next(iter(document.items())):
         case "$array", [dtype, shape, data]:
             return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
+        case "$scalar", [dtype, number]:
+            return np.dtype(dtype).type(number)
         case "$tuple", members:
             return tuple(members)
         case "$graph", members:

@@ -16,6 +16,7 @@ from recorder.core.spaces import Space, space_from_json
 from recorder.core.values import Array, read_only, untagged
 from recorder.replay import rebuild
 from recorder.replay.reader import Reader
+from recorder.replay.split import assign_parts
 from recorder.replay.trajectories import Trajectories
 from recorder.store.catalog import parsing
 from recorder.store.snapshot import Snapshot
@@ -177,6 +178,15 @@ class Dataset:
         raw_bytes = sum(counts) * spec.row_bytes if spec.is_array else sum(sizes)
         kind = "array" if spec.is_array else spec.encoding
         return LeafInfo(kind, spec.dtype, spec.shape, sum(sizes), raw_bytes)
+
+    def split(self, *shares: float, seed: int = 0) -> tuple["Dataset", ...]:
+        """Views that divide the episodes in about these shares, which must add up to 1.
+
+        An episode's part depends on its id and `seed` alone, so it stays as the dataset grows.
+        """
+        ids = self._per_episode("recording"), self._per_episode("counter")
+        parts = assign_parts(*ids, shares, seed)
+        return tuple(self[parts == part] for part in range(len(shares)))
 
     def trajectories(
         self,

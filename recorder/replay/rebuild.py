@@ -24,7 +24,7 @@ def make_env(description: Document | None, overrides: dict[str, Any]) -> gym.Env
     stored.pop("render_mode", None)  # a window is the caller's choice
     limit = description["max_episode_steps"] or -1
     env = gym.make(spec, **{"max_episode_steps": limit, **stored, **overrides})
-    missing = []
+    missing: list[str] = []
     for wrapper in description["wrappers"]:
         own = str(wrapper["entry_point"]).startswith("gymnasium.wrappers.")
         is_known = own and wrapper["name"] in _HARMLESS_WRAPPERS and wrapper["kwargs"] is not None

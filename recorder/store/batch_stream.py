@@ -1,6 +1,6 @@
 """Recording N envs at once, with no loop over them. Every batched adapter feeds this."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,16 @@ from recorder.store.recording import Recording
 
 # Indexed by terminated + 2 * truncated.
 _ENDINGS = np.array([0, ending_flags(1, 0), ending_flags(0, 1), ending_flags(1, 1)], np.uint8)
+
+
+class Step(NamedTuple):
+    """One step of N envs."""
+
+    actions: Columns
+    observations: Leaves
+    rewards: Any
+    terminated: Array
+    truncated: Array
 
 
 class BatchStream:
@@ -73,6 +83,7 @@ class BatchStream:
     def retire(self, mask: Array) -> None:
         """Record no more of these envs."""
         self.interrupt(mask)
+        self.running |= mask  # their envs go on, so steps are still in order
         self._retired = mask.copy() if self._retired is None else self._retired | mask
 
     def check_running(self, exempt: Array | None = None) -> None:
@@ -91,42 +102,29 @@ class BatchStream:
         """Begin episodes in these envs, which have none running."""
         self._add([self._first_rows(mask, observations, columns)], closes=0)
 
-    def step(
-        self,
-        actions: Columns,
-        observations: Leaves,
-        rewards: Any,
-        terminated: Array,
-        truncated: Array,
-        columns: Columns,
-        resets: Array | None = None,
-    ) -> Array | None:
+    def step(self, step: Step, columns: Columns, resets: Array | None = None) -> Array | None:
         """A step whose observations are final where an episode ended.
 
         Rows in `resets` only carry a reset. Returns which envs ended, or None if none did.
         """
-        done = terminated | truncated
+        done = step.terminated | step.truncated
         if resets is not None:
             done &= ~resets
         has_ended = np.count_nonzero(done) > 0
         flags = None
         if has_ended or resets is not None:
-            flags = _ending_flags(terminated, truncated)
+            flags = _ending_flags(step)
             if resets is not None:
                 flags[resets] = FIRST
                 self.running |= resets
             self.running &= ~done
-        piece = self._step_rows(actions, observations, rewards, columns, flags)
+        piece = self._step_rows(step, step.observations, columns, flags)
         self._add([piece], piece.closes)
         return done if has_ended else None
 
     def step_and_reset(
         self,
-        actions: Columns,
-        observations: Leaves,
-        rewards: Any,
-        terminated: Array,
-        truncated: Array,
+        step: Step,
         columns: Columns,
         finals: Leaves | None,
         final_mask: Array | None,
@@ -134,32 +132,32 @@ class BatchStream:
     ) -> None:
         """A step after which the envs that ended were reset at once.
 
-        `observations` and `reset_columns` begin their new episodes. `finals` has their final
+        Its observations and `reset_columns` begin their new episodes. `finals` has their final
         observations, on the rows of `final_mask`, and `columns` has their final infos.
         """
+        _, observations, _, terminated, truncated = step
         boundary = resolve_boundary(observations, terminated, truncated, finals, final_mask)
         done, successors = boundary.done_mask, boundary.transition_next_obs
-        flags = _ending_flags(terminated, truncated)
+        flags = _ending_flags(step)
         if (unknown := done & ~boundary.final_known).any():
             flags[unknown] |= NO_FINAL
             for name, leaf in successors.items():
                 if leaf.dtype == object:  # never read back, but it has to pass for a sample
                     leaf[unknown] = observations[name][unknown]
-        piece = self._step_rows(actions, successors, rewards, columns, flags)
+        piece = self._step_rows(step, successors, columns, flags)
         self._add([piece, self._first_rows(done, observations, reset_columns)], piece.closes)
 
-    def _step_rows(
-        self, actions: Columns, observations: Leaves, rewards: Any, columns: Columns, flags: Any
-    ) -> Piece:
+    def _step_rows(self, step: Step, observations: Leaves, columns: Columns, flags: Any) -> Piece:
         if self._retired is not None:
             flags = np.where(self._retired, SKIP, 0 if flags is None else flags).astype(np.uint8)
         sections = [
             self._no_flags if flags is None else ("flags", 0, Column(FLAGS_SPEC, flags)),
             self._all_lanes,
-            *sections_of({**self.observation.pack(observations), **actions, **columns}),
-            ("rewards", 0, array_column(reward_array(rewards, self.size))),
+            *sections_of({**self.observation.pack(observations), **step.actions, **columns}),
+            ("rewards", 0, array_column(reward_array(step.rewards, self.size))),
         ]
-        return Piece(self.size, 0 if flags is None else np.count_nonzero(flags & CLOSE), sections)
+        closes = 0 if flags is None else int(np.count_nonzero(flags & CLOSE))
+        return Piece(self.size, closes, sections)
 
     def _first_rows(self, mask: Array, observations: Leaves, columns: Columns) -> Piece:
         self.running |= mask
@@ -185,8 +183,8 @@ class BatchStream:
         return None
 
 
-def _ending_flags(terminated: Array, truncated: Array) -> Array:
-    return _ENDINGS.take(terminated.view(np.uint8) + 2 * truncated.view(np.uint8))
+def _ending_flags(step: Step) -> Array:
+    return _ENDINGS.take(step.terminated.view(np.uint8) + 2 * step.truncated.view(np.uint8))
 
 
 def _select(column: Column, rows: Array) -> Column:

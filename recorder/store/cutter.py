@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,12 @@ _STRETCH = np.dtype(
 _RUNNING = -1
 
 
+class _Held(NamedTuple):
+    segment: Segment
+    order: Array | None
+    closes: int  # in the journal, up to this segment's end
+
+
 class Cutter:
     """Takes one recording's segments in order, and gives out its finished episodes in order.
 
@@ -41,7 +48,7 @@ class Cutter:
         self._ordinals = np.zeros(int(committed["env"].max(initial=0)) + 1, np.int64)
         np.maximum.at(self._ordinals, committed["env"], committed["ordinal"] + 1)
         self._closes = 0
-        self._segments: dict[int, tuple[Segment, Array | None]] = {}
+        self._segments: dict[int, _Held] = {}
         self._stretches = np.empty(0, _STRETCH)
         self._is_new = True
 
@@ -53,7 +60,7 @@ class Cutter:
         order = _order_by_lane(flags, lanes)
         closing_rows = np.flatnonzero(flags & CLOSE)
         self._closes = segment.closes_before + len(closing_rows)
-        self._segments[segment.number] = segment, order
+        self._segments[segment.number] = _Held(segment, order, self._closes)
         if order is not None:
             flags, lanes = flags[order], None if lanes is None else lanes[order]
         if not len(flags):
@@ -97,6 +104,9 @@ class Cutter:
         if not len(finished):
             return
         episodes, finished = self._episodes(finished)
+        if not len(episodes):
+            return
+        self._first_counter = int(episodes["counter"][-1]) + 1
         batches = starts_of(episodes["length"] + 1)[:-1] // most_rows
         bounds = [*run_starts(batches).tolist(), len(episodes)]
         for begin, end in itertools.pairwise(bounds):
@@ -110,7 +120,7 @@ class Cutter:
         rows = np.add.reduceat(stretches["count"], begins)
         flags = np.bitwise_or.reduceat(stretches["flags"], begins)
         if ((rows > 0) & (stretches["flags"][begins] & FIRST == 0)).any():
-            folder = next(iter(self._segments.values()))[0].path.parent
+            folder = next(iter(self._segments.values())).segment.path.parent
             raise damaged(folder, "the segment in which an episode began is missing")
         begun = np.flatnonzero(rows > 0)
         episodes = np.zeros(len(begun), EPISODE_DTYPE)
@@ -134,7 +144,7 @@ class Cutter:
 
     def _table(self, episodes: Array, stretches: Array) -> JournalTable:
         numbers, sources = np.unique(stretches["segment"], return_inverse=True)
-        segments, orders = zip(
+        segments, orders, _ = zip(
             *(self._segments[number] for number in numbers.tolist()), strict=True
         )
         places = ranges(stretches["start"], stretches["count"])
@@ -144,7 +154,13 @@ class Cutter:
     def release_unneeded(self) -> list[Segment]:
         """Forget the oldest segments, up to the first that a waiting episode needs."""
         needed = self._stretches["segment"].min(initial=np.iinfo(np.int64).max)
-        return [self._segments.pop(number)[0] for number in list(self._segments) if number < needed]
+        # Readers notice a lost segment by counters that no commit covers, so none may be skipped.
+        spent = [
+            number
+            for number, (_, _, closes) in self._segments.items()
+            if number < needed and closes <= self._first_counter
+        ]
+        return [self._segments.pop(number).segment for number in spent]
 
 
 def _order_by_lane(flags: Array, lanes: Array | None) -> Array | None:

@@ -18,6 +18,7 @@ from recorder.store.shard_writer import write_shard
 from recorder.store.snapshot import committed_episodes, journal_folders
 from recorder.store.table import EPISODE_DTYPE
 
+_SPENT_PREFIX = ".spent-"
 _SHARD_ROWS = 1 << 19
 # While most waiting rows belong to running episodes, sealing would walk many segments for little.
 _WORTHWHILE_SHARE = 0.25
@@ -62,7 +63,7 @@ class Sealer:
         self._cutter.interrupt_running()
         self._seal_finished()
         # The journal goes in one step. A part of it would number interrupted episodes otherwise.
-        spent = files.temporary_name(self._folder.parent)
+        spent = self._folder.with_name(_SPENT_PREFIX + self._folder.name)
         self._folder.rename(spent)
         shutil.rmtree(spent, ignore_errors=True)
 
@@ -79,6 +80,8 @@ class Sealer:
 
 def seal_dead_journals(root: Path) -> None:
     """Finish the work of writers that were killed. Their episodes stay readable if this fails."""
+    for spent in (root / "journal").glob(_SPENT_PREFIX + "*"):
+        shutil.rmtree(spent, ignore_errors=True)
     for folder in journal_folders(root):
         try:
             if not files.is_locked(folder / OWNER_LOCK):

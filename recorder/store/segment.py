@@ -54,7 +54,8 @@ class Segment:
     def _index(self, data: Any) -> int:
         """Check every record, and return where the last whole one ends."""
         view, total, offset = memoryview(data), len(data), 0
-        tables, records = [], []
+        tables: list[bytes] = []
+        records: list[int] = []
         unpack, header_bytes, section_bytes = HEADER.unpack_from, HEADER.size, SECTION.size
         while offset + header_bytes <= total:
             size, check, rows_before, closes_before, rows, sections, defined = unpack(data, offset)

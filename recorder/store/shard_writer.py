@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def write_shard(
     scratch: Path,
     header: Document,
     episodes: Array,
-    columns: dict[str, Callable[[], Column]],
+    columns: Mapping[str, Callable[[], Column]],
 ) -> None:
     """Add `episodes` to the dataset.
 

@@ -69,7 +69,7 @@ class Snapshot:
         is_new = (np.diff(rank[order], prepend=-1) != 0) | (
             np.diff(counters[order], prepend=-1) != 0
         )
-        return order[is_new]  # an id that stands twice counts once
+        return np.compress(is_new, order)  # an id that stands twice counts once
 
 
 def journal_folders(root: Path) -> list[Path]:
