@@ -1,6 +1,6 @@
 """What every adapter has in common."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from recorder.store.recording import Recording
 
@@ -9,7 +9,7 @@ class Adapter:
     """A wrapper that feeds a recording. `attach` and `flush` look for one among an env's layers."""
 
     _recording: Recording
-    _extras: Any = None
+    _extras: Any
 
     def _attach(self, outputs: dict[str, Any]) -> None:
         """Copy the policy's outputs, to be stored with the coming step."""
@@ -18,5 +18,6 @@ class Adapter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *_: Any) -> Literal[False]:
         self.close()  # type: ignore[attr-defined]
+        return False

@@ -44,7 +44,7 @@ class RecordedAtariEnv(RecordedVectorEnv):
 
     def _games_go_on(self, info: Any) -> Array:
         before, self._game_starts = self._game_starts, _game_starts(info)
-        return np.equal(before, self._game_starts)  # type: ignore[no-any-return]
+        return np.equal(before, self._game_starts)
 
     def _record_step(self, step: Step, columns: Columns, info: Any) -> None:
         go_on = self._games_go_on(info)

@@ -35,5 +35,14 @@ def layers(env: Any) -> Iterator[Any]:
     """`env`, and each env that it wraps."""
     while env is not None:
         yield env
-        inner = vars(env) if hasattr(env, "__dict__") else {}
-        env = inner.get("env", inner.get("venv"))
+        env = _inner(env)
+
+
+def _inner(env: Any) -> Any:
+    # Not getattr, which wrappers forward; nor vars, after which CPython runs the env slower.
+    for name in ("env", "venv"):
+        try:
+            return object.__getattribute__(env, name)
+        except AttributeError:
+            pass
+    return None

@@ -190,7 +190,7 @@ def _act(env: VectorEnv[Any, Any, Any], policy: Policy | None, observations: Any
     actions = [policy(observation) for observation in iterate(env.observation_space, observations)]
     space = env.single_action_space
     try:
-        return concatenate(space, actions, create_empty_array(space, env.num_envs))
+        return concatenate(space, actions, create_empty_array(space, env.num_envs))  # type: ignore[arg-type]
     except (IndexError, KeyError, TypeError, ValueError) as error:
         raise RecorderError(
             f"the policy must return one action of {space} for one observation, "

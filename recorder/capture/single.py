@@ -12,14 +12,13 @@ from recorder.capture.adapter import Adapter
 from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers
 from recorder.capture.provenance import describe_env
 from recorder.core.buffer import EpisodeBuffer, Format
-from recorder.core.columns import Column, Columns
+from recorder.core.columns import Columns, new_column
 from recorder.core.errors import ContractError
 from recorder.core.freeform import AlreadyFrozen, freeze
 from recorder.core.pieces import NO_FINAL, RNG_SPEC, interruption, rng_state, start_columns
 from recorder.store.recording import Recording
 
 _INTERRUPTION = interruption(np.zeros(1))
-_RNG_ROW = np.dtype((RNG_SPEC.dtype, RNG_SPEC.shape))
 
 
 class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
@@ -43,8 +42,11 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         self._has_ended = False
         spaces = env.observation_space, env.action_space
         self._format = Format(*spaces)
-        # The action is copied before the env can change it, so the buffer takes it as it is.
-        self._freeze_action, self._format.freeze_action = self._format.freeze_action, _as_it_is
+        assert self._format.action is not None
+        self._format.freeze_action = None
+        self._freeze_action = self._format.action.freeze
+        self._immutable_actions = self._format.action.immutable_types
+        self._extras = None
         self._recording = Recording(self, path, spaces, metadata, describe_env(env))
 
     @property
@@ -58,17 +60,18 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         recording = self._recording
         if recording.buffer is not None:
             recording.spill(_INTERRUPTION, keep_going=False)
-        recording.check()
+        if not recording.limit:
+            recording.check()
         self._has_ended, self._extras = False, None
         starts = self._starts(seed, options)
         result = self.env.reset(seed=seed, options=options)
-        self._begin(*result, starts)
+        self._begin(result[0], result[1], starts)
         return result
 
     def _starts(self, seed: int | None, options: dict[str, Any] | None) -> Columns:
         starts = {} if seed is None and options is None else start_columns(seed, options)
         if seed is None and (state := rng_state(getattr(self._base, "_np_random", None))):
-            starts["starts/rng"] = Column(RNG_SPEC, np.frombuffer(state, _RNG_ROW))
+            starts["starts/rng"] = new_column((RNG_SPEC, state, None))
         return starts
 
     def _begin(self, observation: Any, info: Any, starts: Columns) -> None:
@@ -80,12 +83,14 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         buffer: Any = recording.buffer
         if buffer is None:
             return self._step_between_episodes(action)
-        kept_action = self._freeze_action(action)
+        kept_action = (
+            action if type(action) in self._immutable_actions else self._freeze_action(action)
+        )
         try:
             result = self.env.step(action)
             observation, reward, terminated, truncated, info = result
             if terminated or truncated:
-                self._end(buffer, kept_action, *result)
+                self._end(buffer, kept_action, result)
                 return result
             recording.buffer = buffer = buffer.add_step(
                 kept_action,
@@ -106,16 +111,8 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
             recording.spill()
         return result
 
-    def _end(
-        self,
-        buffer: EpisodeBuffer,
-        action: Any,
-        observation: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        info: Any,
-    ) -> None:
+    def _end(self, buffer: EpisodeBuffer, action: Any, result: tuple[Any, ...]) -> None:
+        observation, reward, terminated, truncated, info = result
         key = next((key for key in FINAL_OBSERVATION_KEYS if key in info), None) if info else None
         has_reset = self._mode == "same_step" or (self._mode is None and key is not None)
         final, final_info = observation, info
@@ -162,7 +159,3 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
             self._recording.close()
         finally:
             self.env.close()
-
-
-def _as_it_is(value: Any) -> Any:
-    return value

@@ -25,7 +25,7 @@ class RandomStates:
 
     def note_all(self, mask: Array) -> None:
         if self._sub_envs:
-            for lane in np.flatnonzero(mask).tolist():
+            for lane in mask.nonzero()[0].tolist():
                 self.note(lane)
 
     def note_unseeded(self, mask: Array) -> None:
@@ -62,7 +62,8 @@ class FinalStepTap:
         if not (result[2] or result[3]):
             return result
         self._states.note(self._lane)
-        return deepcopy(result[0]), *result[1:]
+        final = result[0]
+        return final.copy() if type(final) is np.ndarray else deepcopy(final), *result[1:]
 
 
 class OverwriteCheck:

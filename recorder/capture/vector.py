@@ -51,6 +51,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         self._statistics_keys = {p + layer._stats_key for layer in statistics for p in ("", "_")}
         self._due: Array | None = None  # the envs whose next row only carries a reset
         self._latest: Leaves = {}
+        self._extras = None
         self._random_states = RandomStates(base)
         self._overwrites: OverwriteCheck | None = None
         spaces = env.single_observation_space, env.single_action_space
@@ -126,8 +127,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             terminated, truncated = stream.flags(result[2], result[3])
             step = Step(kept_actions, observations, rewards, terminated, truncated)
             extras, self._extras = self._extras or {}, None
-            if self._mode == "same_step" and np.count_nonzero(done := terminated | truncated):
-                self._record_same_step(step, extras, info, done)
+            if self._mode == "same_step" and stream.has_ending(step):
+                self._record_same_step(step, extras, info, terminated | truncated)
             else:
                 columns = {**self._infos(info), **extras}
                 if due is not None:
@@ -140,7 +141,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         return result
 
     def _record_step(self, step: Step, columns: Columns, info: Any) -> None:
-        if self._mode != "same_step" and _gives_finals(info) and np.any(step[3:]):
+        if self._mode != "same_step" and _gives_finals(info) and self._stream.has_ending(step):
             raise ContractError(
                 f"The env is taken to reset in {self._mode!r} mode, but its info has a final "
                 'observation, as in same-step mode. Pass autoreset="same_step".'
@@ -158,7 +159,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         ):
             finals = None
         columns, reset_columns = extras, self._random_states.take_columns()
-        if self._keeps_infos:
+        if self._keeps_infos and not _has_only_finals(info, final_info):
             skipped = _FINAL_KEYS | self._statistics_keys
             reset_columns.update(info_columns(info, self._size, done, skipped))
             ended = {} if final_info is None else info_columns(final_info, self._size, done)
@@ -180,10 +181,11 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             done = done & flag_array("_" + key, mask, self._size)
         if not (isinstance(finals, np.ndarray) and finals.dtype == object):
             return self._observe(finals), done
-        known = done & np.not_equal(np.fromiter(map(id, finals), np.intp), id(None))
-        if not known.any():
-            return None, known
+        known = done.copy()
+        known[done] = [sample is not None for sample in finals[done]]
         samples = finals[known]
+        if not len(samples):
+            return None, known
         leaves = self._stream.observation.split(samples, len(samples))
         return {name: spread_rows(leaf, known) for name, leaf in leaves.items()}, known
 
@@ -226,6 +228,15 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
 
 def _gives_finals(info: Any) -> bool:
     return type(info) is dict and ("final_obs" in info or "final_observation" in info)
+
+
+def _has_only_finals(info: Any, final_info: Any) -> bool:
+    return (
+        type(info) is dict
+        and _FINAL_KEYS.issuperset(info)
+        and type(final_info) is dict
+        and not final_info
+    )
 
 
 def _changed_rows(before: Leaves, after: Leaves) -> Array:

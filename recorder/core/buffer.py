@@ -1,5 +1,6 @@
 """Immutable buffers. Each is a chain of rows, and shares all but the newest with its parent."""
 
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from recorder.core import freeform
 from recorder.core.codecs import Codec, make_codec
-from recorder.core.columns import Column, Columns, array_column
+from recorder.core.columns import Column, Columns, array_column, new_column
 from recorder.core.episode import Episode
 from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze as freeze_tree
 from recorder.core.pieces import (
     FIRST,
+    REWARDS_SPEC,
     TERMINATED,
     TRUNCATED,
     Piece,
@@ -29,6 +31,8 @@ from recorder.core.values import Array, Tree, from_json, object_array, read_only
 # A tuple whose first item is the row before it, or None.
 Row: TypeAlias = tuple[Any, ...]
 
+Freeze: TypeAlias = Callable[[Any], Any]
+
 _NOTHING: dict[Any, Any] = {}
 _new = object.__new__
 
@@ -44,18 +48,18 @@ def rows_after(last: Row | None, mark: Row | None) -> list[Row]:
 
 
 class Format:
-    """How a buffer copies and stacks samples. With no space, samples are kept as plain copies."""
+    """How a buffer copies and stacks samples. With no space, samples are kept as plain copies.
 
-    __slots__ = ("action", "freeze_action", "freeze_observation", "observation", "spaces")
+    `freeze_action` is None for a recorder, which has frozen the action before the env saw it.
+    """
 
     def __init__(self, observation_space: Space | None, action_space: Space | None) -> None:
         self.spaces = observation_space, action_space
+        self.lacks_a_space = observation_space is None or action_space is None
         self.observation = _codec("observations", observation_space)
         self.action = _codec("actions", action_space)
-        self.freeze_observation: Callable[[Any], Any] = getattr(
-            self.observation, "freeze", snapshot
-        )
-        self.freeze_action: Callable[[Any], Any] = getattr(self.action, "freeze", snapshot)
+        self.freeze_observation: Freeze = getattr(self.observation, "freeze", snapshot)
+        self.freeze_action: Freeze | None = getattr(self.action, "freeze", snapshot)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Format, self.spaces
@@ -124,17 +128,18 @@ class EpisodeBuffer:
         if self._ending:
             raise ContractError("This episode has ended. Start a new one with a reset.")
         layout = self._format
+        freeze_observation, freeze_action = layout.freeze_observation, layout.freeze_action
         buffer = _new(EpisodeBuffer)
-        buffer._last = row = (
+        buffer._last = (
             self._last,
-            layout.freeze_observation(next_observation),
+            freeze_observation(next_observation),
             freeze_tree(info, "infos") if info else _NOTHING,
-            layout.freeze_action(action),
+            action if freeze_action is None else freeze_action(action),
             reward if type(reward) is float else _freeze_reward(reward),
             freeze_tree(extras, "extras") if extras else _NOTHING,
         )
-        if layout.observation is None or layout.action is None:
-            _check_against_previous(layout, row)
+        if layout.lacks_a_space:
+            _check_against_previous(layout, buffer._last)
         buffer._format = layout
         buffer._length = self._length + 1
         buffer._ending = ending_flags(terminated, truncated) if terminated or truncated else 0
@@ -224,7 +229,7 @@ class EpisodeBuffer:
         """The same steps, with the samples that had no space checked against those of `layout`."""
         own = self._format
         observation = layout.freeze_observation if own.observation is None else _same
-        action = layout.freeze_action if own.action is None else _same
+        action = layout.freeze_action if own.action is None and layout.freeze_action else _same
         rows = [
             (observation(row[1]), row[2], row[3] if row[4] is None else action(row[3]), *row[4:])
             for row in self._rows()
@@ -255,7 +260,7 @@ class EpisodeBuffer:
                 columns.update(freeform.stack("extras", extras[skip:]))
             for name, column in columns.items():
                 sections.append((name, skip, column))
-        return [Piece(count, 1 if self._ending else 0, sections)]
+        return [(count, 1 if self._ending else 0, sections)]
 
     def _continued(self) -> "EpisodeBuffer":
         """An empty buffer for the rest of the episode, once these rows are in the journal."""
@@ -283,6 +288,8 @@ def _freeze_reward(reward: Any) -> Any:
 
 
 def _reward_column(rewards: Sequence[Any]) -> Column:
+    if type(rewards[0]) is float:  # then float64 holds them all
+        return new_column((REWARDS_SPEC, struct.pack(f"{len(rewards)}d", *rewards), None))
     return array_column(np.array(rewards))
 
 

@@ -8,7 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from recorder.core.columns import JSON, Column, Columns, array_column, array_spec, concatenate, fit
+from recorder.core.columns import (
+    JSON,
+    Column,
+    Columns,
+    array_column,
+    array_spec,
+    decode,
+    fit,
+    new_column,
+)
 from recorder.core.compression import compress
 from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze_value, stack_values
@@ -26,6 +35,8 @@ class Codec(ABC):
     """Handles the samples of one space, under the column name `name`."""
 
     name: str
+    immutable_types: frozenset[type] = frozenset()
+    """Samples of these types are valid and frozen as they are."""
     leaves: "dict[str, Leaf]"
     freeze: Callable[[Any], Any]
     """Check one sample and return a private copy of it, in a form that only `stack` reads."""
@@ -39,7 +50,7 @@ class Codec(ABC):
         """Check a batch of `rows` samples, given as one tree or as a list, and flatten it."""
 
     def pack(self, leaves: Leaves) -> Columns:
-        """Copy what `split` gave into columns."""
+        """Copy what `split` gave into columns for the journal."""
         return {name: leaf.column(leaves[name]) for name, leaf in self.leaves.items()}
 
     def _check_rows(self, batch: Any, rows: int) -> None:
@@ -57,6 +68,9 @@ class Leaf(Codec):
     def column(self, rows: Array) -> Column:
         """Copy a batch into a column."""
 
+    def pack(self, leaves: Leaves) -> Columns:
+        return {self.name: self.column(leaves[self.name])}
+
 
 class ArrayLeaf(Leaf):
     """Arrays of one shape. A sample freezes to bytes, or to a 1-tuple if its dtype is another."""
@@ -64,40 +78,21 @@ class ArrayLeaf(Leaf):
     def __init__(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         super().__init__(name)
         self.spec = array_spec(dtype, shape)
-        self._to_bytes = compress if self.spec.encoding == "zstd" else np.ndarray.tobytes
-        self._row_dtype = np.dtype((dtype, shape))
-        is_integer = not shape and dtype.kind in "iu"
-        self.freeze = self._integer_freezer() if is_integer else self._array_freezer()
+        self._is_plain = self.spec.encoding == "plain"
+        self._to_bytes = to_bytes = np.ndarray.tobytes if self._is_plain else compress
+        ndarray, otherwise = np.ndarray, self._freeze_other
 
-    # These run on every step, so they are closures over locals.
-    def _array_freezer(self) -> Callable[[Any], Any]:
-        _, dtype, shape = self.spec
-        ndarray, to_bytes, otherwise = np.ndarray, self._to_bytes, self._freeze_other
-
+        # This runs on every step, so it is a closure over locals.
         def freeze(value: Any) -> Any:
             if type(value) is ndarray and value.dtype is dtype and value.shape == shape:
                 return to_bytes(value)
             return otherwise(value)
 
-        return freeze
-
-    def _integer_freezer(self) -> Callable[[Any], Any]:
-        pack, otherwise = struct.Struct(self.spec.dtype.char).pack, self._freeze_other
-        integers = {int, np.int64, np.int32, self.spec.dtype.type}
-
-        def freeze(value: Any) -> Any:
-            if type(value) in integers:
-                try:
-                    return pack(value)
-                except struct.error:  # too large for the space's dtype
-                    pass
-            return otherwise(value)
-
-        return freeze
+        self.freeze = freeze
 
     def _freeze_other(self, value: Any) -> Any:
         array = self._checked(value, self.spec.shape)
-        if self.spec.encoding == "zstd":
+        if not self._is_plain:
             array = fit(array, self.spec.dtype)
         return self._to_bytes(array) if array.dtype == self.spec.dtype else (array.copy(),)
 
@@ -112,25 +107,28 @@ class ArrayLeaf(Leaf):
         return array
 
     def stack(self, frozen: Sequence[Any]) -> Columns:
-        if self.spec.encoding == "plain":
+        if self._is_plain:
             try:
-                return {self.name: self._from_bytes(b"".join(frozen), len(frozen))}
+                if data := b"".join(frozen):
+                    return {self.name: new_column((self.spec, data, None))}
             except TypeError:  # some came in another dtype
                 pass
         elif tuple not in map(type, frozen):
             return {self.name: Column(self.spec, list(frozen))}
-        if all(type(row) is tuple and row[0].dtype == frozen[0][0].dtype for row in frozen):
-            return {self.name: self.column(np.array([row[0] for row in frozen]))}
-        rows = [
-            self.column(row[0][None]) if type(row) is tuple else self.stack([row])[self.name]
-            for row in frozen
-        ]
-        return {self.name: concatenate(rows)}
+        return self._stack_mixed([self._thaw(row) for row in frozen])
 
-    def _from_bytes(self, data: bytes, rows: int) -> Column:
-        if not data:
-            return Column(self.spec, np.zeros((rows, *self.spec.shape), self.spec.dtype))
-        return Column(self.spec, np.frombuffer(data, self._row_dtype))
+    def _thaw(self, row: Any) -> Any:
+        if type(row) is tuple:
+            return row[0]
+        if self._is_plain:
+            return np.ndarray(self.spec.shape, self.spec.dtype, row)
+        return decode(self.spec, [row])[0]
+
+    def _stack_mixed(self, values: Sequence[Any]) -> Columns:
+        column = stack_values(values)
+        if column.spec.is_array and column.spec.dtype != self.spec.dtype:
+            column = array_column(fit(decode(column.spec, column.values), self.spec.dtype))
+        return {self.name: column}
 
     def split(self, batch: Any, rows: int) -> Leaves:
         shape = (rows, *self.spec.shape)
@@ -142,8 +140,32 @@ class ArrayLeaf(Leaf):
         return {self.name: self._checked(batch, shape)}
 
     def column(self, rows: Array) -> Column:
+        if rows.dtype is self.spec.dtype and self._is_plain and rows.size:
+            return new_column((self.spec, rows.tobytes(), None))
         fitted = fit(rows, self.spec.dtype)
         return array_column(fitted, copy=fitted is rows)
+
+
+class IntegerLeaf(ArrayLeaf):
+    """Single integers, as in Discrete. They are immutable, so they are kept as they come."""
+
+    def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
+        super().__init__(name, dtype, ())
+        integers: frozenset[type] = frozenset({int, np.int64, np.int32, dtype.type})
+        self.immutable_types = integers
+        self._code, checked = dtype.char, self._checked
+
+        def freeze(value: Any) -> Any:
+            return value if type(value) in integers else checked(value, ())[()]
+
+        self.freeze = freeze
+
+    def stack(self, frozen: Sequence[Any]) -> Columns:
+        try:
+            data = struct.pack(f"{len(frozen)}{self._code}", *frozen)
+        except (struct.error, TypeError):  # a float, or too large for the space's dtype
+            return self._stack_mixed(frozen)
+        return {self.name: new_column((self.spec, data, None))}
 
 
 class ObjectLeaf(Leaf):
@@ -291,5 +313,7 @@ def make_codec(name: str, space: Space, depth: int = 0) -> Codec:
     if is_array_space(space):
         assert space.shape is not None
         dtype = np.dtype(np.dtype(space.dtype).type)  # the shared instance, for `is` checks
+        if not space.shape and dtype.kind in "iu":
+            return IntegerLeaf(name, dtype)
         return ArrayLeaf(name, dtype, tuple(map(int, space.shape)))
     return ObjectLeaf(name, space, depth)

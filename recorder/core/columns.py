@@ -1,8 +1,8 @@
 """Columns: the flat, named form that every tree takes between the env and the batch."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -52,9 +52,10 @@ JSON = Spec("json")
 class Column(NamedTuple):
     """The rows of one leaf.
 
-    `values` is an (n, ...) array for a plain spec and a list of n byte strings otherwise. A stored
-    column may hold a lazy stand-in that gives those when it is indexed. With `present`, a bool
-    array over all rows, `values` has the n rows that are present and no others.
+    `values` is an (n, ...) array for a plain spec and a list of n byte strings otherwise. On its
+    way to the journal a plain column may hold just the array's bytes, and a stored column may hold
+    a stand-in that reads rows when it is indexed. With `present`, a bool array over all rows,
+    `values` has the n rows that are present and no others.
     """
 
     spec: Spec
@@ -63,6 +64,9 @@ class Column(NamedTuple):
 
 
 Columns: TypeAlias = dict[str, Column]
+
+# Makes a Column of a 3-tuple in a third of the constructor's time, for code that runs per episode.
+new_column: Callable[[tuple[Spec, Any, Array | None]], Column] = partial(tuple.__new__, Column)
 
 
 @lru_cache(maxsize=4096)
@@ -76,7 +80,7 @@ def array_column(array: Array, present: Array | None = None, *, copy: bool = Fal
     spec = array_spec(array.dtype, array.shape[1:])
     if spec.encoding == "zstd":
         return Column(spec, [compress(row) for row in array], present)
-    return Column(spec, array.copy() if copy else np.ascontiguousarray(array), present)
+    return new_column((spec, array.copy() if copy else np.ascontiguousarray(array), present))
 
 
 def encode_text(text: str) -> bytes:
@@ -86,6 +90,8 @@ def encode_text(text: str) -> bytes:
 def decode(spec: Spec, values: Any) -> Array:
     """(n, ...) numbers, or (n,) objects for text and JSON."""
     if spec.encoding == "plain":
+        if type(values) is bytes:
+            return np.frombuffer(values, spec.dtype).reshape(-1, *spec.shape)
         return values  # type: ignore[no-any-return]
     if spec.encoding == "text":
         return object_array(value.decode(errors="surrogatepass") for value in values)

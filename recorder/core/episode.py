@@ -182,7 +182,7 @@ class Episode:
             **self._under("extras"),
         }
         sections = [flags, *sections_of(from_first_row), *sections_of(from_second_row, 1)]
-        return Piece(steps + 1, 1, sections)
+        return steps + 1, 1, sections
 
 
 def _last_flag(name: str, flags: Any, steps: int) -> bool:

@@ -1,6 +1,7 @@
 """Index arithmetic that stands in for loops over episodes and envs."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,10 +38,18 @@ def stable_order(labels: Array) -> Array:
 
 def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
     """Each non-negative label, with the places where it stands."""
-    if not len(labels):
-        return
-    order = None if (labels[1:] >= labels[:-1]).all() else stable_order(labels)
-    ordered = labels if order is None else labels[order]
-    begins = run_starts(ordered).tolist()
-    for begin, end in zip(begins, [*begins[1:], len(labels)], strict=True):
-        yield int(ordered[begin]), slice(begin, end) if order is None else order[begin:end]
+    begins = run_starts(labels)
+    counts, labels = np.diff(begins, append=len(labels)), labels[begins]
+    # Sorting runs is cheaper than sorting rows, and a label with one run needs no index array.
+    order = stable_order(labels)
+    bounds = [*run_starts(labels[order]).tolist(), len(order)]
+    for first, end in pairwise(bounds):
+        runs = order[first:end]
+        label, begin = int(labels[runs[0]]), int(begins[runs[0]])
+        is_one_run = len(runs) == 1
+        yield (
+            label,
+            slice(begin, begin + int(counts[runs[0]]))
+            if is_one_run
+            else ranges(begins[runs], counts[runs]),
+        )

@@ -4,7 +4,8 @@ A row is what one env gave back from one reset or one step. Rows of many envs ma
 marked with its env's number, its lane. Episodes are cut out later, from the flags alone.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,20 +20,19 @@ NO_FINAL = 8  # the row's observation is not the true final one, and is ignored
 CLOSE = 16  # the lane's episode is over; with neither ending flag, it was interrupted
 SKIP = 32  # the row holds no data
 
+_BOOL = np.dtype(bool)
 FLAGS_SPEC = array_spec(np.dtype(np.uint8), ())
 LANES_SPEC = array_spec(np.dtype(np.uint32), ())
+REWARDS_SPEC = array_spec(np.dtype(np.float64), ())
 RNG_SPEC = array_spec(np.dtype(np.uint64), (5,))
 
 # A column's name, the row of the piece at which it begins, and the column.
 Section: TypeAlias = tuple[str, int, Column]
 
 
-class Piece(NamedTuple):
-    """`sections` has the column "flags", and "lanes" unless every row is on lane 0."""
-
-    rows: int
-    closes: int
-    sections: list[Section]
+# The number of rows, how many of them close an episode, and the sections. Among these is the
+# column "flags", and "lanes" unless every row is on lane 0.
+Piece: TypeAlias = tuple[int, int, list[Section]]
 
 
 def sections_of(columns: Columns, first_row: int = 0) -> list[Section]:
@@ -43,11 +43,10 @@ def ending_flags(terminated: Any, truncated: Any) -> int:
     return CLOSE | (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
 
 
+@lru_cache(maxsize=1024)
 def lane_flags(rows: int, first: int, last: int) -> Section:
     """The flags of `rows` consecutive rows of one episode."""
-    flags = bytearray(rows)
-    flags[0] = first
-    flags[-1] |= last
+    flags = bytes([first | last]) if rows == 1 else b"%c%b%c" % (first, bytes(rows - 2), last)
     return "flags", 0, Column(FLAGS_SPEC, flags)
 
 
@@ -55,7 +54,7 @@ def interruption(lanes: Array) -> Piece:
     """Ends whatever is running on `lanes`. It does no harm on a lane where nothing is."""
     flags = Column(FLAGS_SPEC, bytes([SKIP | CLOSE]) * len(lanes))
     numbers = Column(LANES_SPEC, lanes.astype(np.uint32))
-    return Piece(len(lanes), len(lanes), [("flags", 0, flags), ("lanes", 0, numbers)])
+    return len(lanes), len(lanes), [("flags", 0, flags), ("lanes", 0, numbers)]
 
 
 def start_columns(seed: Any = None, options: Any = None) -> Columns:
@@ -77,6 +76,8 @@ def rng_state(generator: Any) -> bytes | None:
 
 def reward_array(rewards: Any, rows: int) -> Array:
     """A (rows,) copy: float32 if that is how they came, and otherwise float64."""
+    if type(rewards) is np.ndarray and rewards.dtype.char in "fd" and rewards.shape == (rows,):
+        return rewards.astype(rewards.dtype.char)
     array = numeric_array(rewards)
     if array is None or array.size != rows or array.dtype.kind == "c":
         found = f"{rewards!r:.80}" if array is None else f"shape {array.shape}"
@@ -90,6 +91,8 @@ def reward_array(rewards: Any, rows: int) -> Array:
 
 def flag_array(name: str, flags: Any, rows: int) -> Array:
     """(rows,) bool from flags of any dtype. It may share memory with `flags`."""
+    if type(flags) is np.ndarray and flags.dtype is _BOOL and flags.shape == (rows,):
+        return flags
     array = numeric_array(flags)
     if array is None or array.shape not in ((rows,), (rows, 1)):
         found = f"{flags!r:.80}" if array is None else f"shape {array.shape}"

@@ -10,9 +10,13 @@ import optree
 from recorder.core.errors import ContractError
 from recorder.core.values import Tree, is_array, numeric_array, read_only
 
+_ONLY_NUMPY = frozenset({np.ndarray})
+
 
 def array_library(array: Any) -> Any:
     """The module that makes arrays like this one: torch, jax.numpy or numpy."""
+    if type(array) is np.ndarray:
+        return np
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         return torch
     if (jax := sys.modules.get("jax")) and isinstance(array, jax.Array):
@@ -30,6 +34,8 @@ def map_leaves(function: Callable[[str, Any], Any], tree: Tree, name: str) -> Tr
 
     TensorDicts and the nodes that are registered with JAX count as branches.
     """
+    if type(tree) is dict and _ONLY_NUMPY.issuperset(map(type, tree.values())):
+        return {key: function(f"{name}/{key}", leaf) for key, leaf in tree.items()}
 
     def visit(path: tuple[Any, ...], leaf: Any) -> Any:
         leaf_name = "/".join([name, *map(str, path)])

@@ -18,4 +18,7 @@ def assign_parts(recordings: Array, counters: Array, shares: Sequence[float], se
     # close to its shares. The seed and the recording decide where they begin.
     scale, shift = np.random.SeedSequence(seed).generate_state(2, np.uint64)
     turns = recordings * (scale | np.uint64(1)) + shift + counters.astype(np.uint64) * _GOLDEN_RATIO
-    return np.searchsorted(np.cumsum(shares)[:-1], (turns >> np.uint64(11)) / 2**53, side="right")
+    parts: Array = np.searchsorted(
+        np.cumsum(shares)[:-1], (turns >> np.uint64(11)) / 2**53, side="right"
+    )
+    return parts

@@ -57,8 +57,9 @@ class BatchStream:
         self.running = np.zeros(size, bool)
         self._recording = recording
         self._retired: Array | None = None
-        self._all_lanes = "lanes", 0, Column(LANES_SPEC, np.arange(size, dtype=np.uint32))
-        self._no_flags = "flags", 0, Column(FLAGS_SPEC, bytes(size))
+        self._all_lanes = "lanes", 0, Column(LANES_SPEC, np.arange(size, dtype=np.uint32).tobytes())
+        self._none = bytes(size)
+        self._no_flags = "flags", 0, Column(FLAGS_SPEC, self._none)
         recording.buffer = BatchBuffer()
 
     def copy_actions(self, actions: Any) -> Columns:
@@ -88,11 +89,9 @@ class BatchStream:
 
     def check_running(self, exempt: Array | None = None) -> None:
         """Refuse a step unless every env that is not `exempt` is mid-episode."""
-        if np.count_nonzero(self.running) == self.size:
-            return
-        self._recording.check()
         ready = self.running if exempt is None else self.running | exempt
-        if np.count_nonzero(ready) < self.size:
+        if b"\0" in ready.tobytes():
+            self._recording.check()
             raise ContractError(
                 f"Env {ready.argmin()} has no running episode: it was not reset, has ended, or "
                 "raised an error. Call reset before the next step."
@@ -100,27 +99,27 @@ class BatchStream:
 
     def start(self, mask: Array, observations: Leaves, columns: Columns) -> None:
         """Begin episodes in these envs, which have none running."""
-        self._add([self._first_rows(mask, observations, columns)], closes=0)
+        self._add([self._first_rows(mask, observations, columns)])
 
     def step(self, step: Step, columns: Columns, resets: Array | None = None) -> Array | None:
         """A step whose observations are final where an episode ended.
 
         Rows in `resets` only carry a reset. Returns which envs ended, or None if none did.
         """
-        done = step.terminated | step.truncated
-        if resets is not None:
-            done &= ~resets
-        has_ended = np.count_nonzero(done) > 0
-        flags = None
-        if has_ended or resets is not None:
+        flags = done = None
+        if self.has_ending(step) or resets is not None:
             flags = _ending_flags(step)
             if resets is not None:
                 flags[resets] = FIRST
                 self.running |= resets
-            self.running &= ~done
-        piece = self._step_rows(step, step.observations, columns, flags)
-        self._add([piece], piece.closes)
-        return done if has_ended else None
+            done = flags >= CLOSE
+            self.running[done] = False
+        self._add([self._step_rows(step, step.observations, columns, flags)])
+        return done if done is not None and done.tobytes() != self._none else None
+
+    def has_ending(self, step: Step) -> bool:
+        # Comparing bytes takes a fraction of the time of NumPy's `any` on a few envs.
+        return not step.terminated.tobytes() == step.truncated.tobytes() == self._none
 
     def step_and_reset(
         self,
@@ -145,7 +144,7 @@ class BatchStream:
                 if leaf.dtype == object:  # never read back, but it has to pass for a sample
                     leaf[unknown] = observations[name][unknown]
         piece = self._step_rows(step, successors, columns, flags)
-        self._add([piece, self._first_rows(done, observations, reset_columns)], piece.closes)
+        self._add([piece, self._first_rows(done, observations, reset_columns)])
 
     def _step_rows(self, step: Step, observations: Leaves, columns: Columns, flags: Any) -> Piece:
         if self._retired is not None:
@@ -157,27 +156,30 @@ class BatchStream:
             ("rewards", 0, array_column(reward_array(step.rewards, self.size))),
         ]
         closes = 0 if flags is None else int(np.count_nonzero(flags & CLOSE))
-        return Piece(self.size, closes, sections)
+        return self.size, closes, sections
 
     def _first_rows(self, mask: Array, observations: Leaves, columns: Columns) -> Piece:
         self.running |= mask
-        lanes = np.flatnonzero(mask if self._retired is None else mask & ~self._retired)
+        lanes = (mask if self._retired is None else mask & ~self._retired).nonzero()[0]
         if not len(lanes):
-            return Piece(0, 0, [])
+            return 0, 0, []
         chosen = {
             "flags": Column(FLAGS_SPEC, bytes([FIRST]) * len(lanes)),
             "lanes": Column(LANES_SPEC, lanes.astype(np.uint32)),
-            **self.observation.pack({name: leaf[lanes] for name, leaf in observations.items()}),
+            **self.observation.pack(
+                {name: leaf.take(lanes, axis=0) for name, leaf in observations.items()}
+            ),
             **{name: _select(column, lanes) for name, column in columns.items()},
         }
-        return Piece(len(lanes), 0, sections_of(chosen))
+        return len(lanes), 0, sections_of(chosen)
 
-    def _add(self, pieces: list[Piece], closes: int) -> None:
+    def _add(self, pieces: list[Piece]) -> None:
         recording = self._recording
         buffer = recording.buffer
         if not isinstance(buffer, BatchBuffer):
             return recording.check()
         recording.buffer = buffer = buffer.add(*pieces)
+        _, closes, _ = pieces[0]
         if closes or buffer._length >= recording.limit:
             recording.spill()
         return None

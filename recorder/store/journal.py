@@ -5,11 +5,10 @@ import os
 import re
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
-import numpy as np
 from xxhash import xxh3_64_digest
 
 from recorder.core.columns import Spec
@@ -25,6 +24,7 @@ HEADER = struct.Struct("<QQQQIII")
 # Column number, first row in the record, rows covered, rows present, bytes of data.
 SECTION = struct.Struct("<IIIIQ")
 CHECKSUM_BYTES = 8
+_FRAME_BYTES, _SECTION_BYTES = HEADER.size + CHECKSUM_BYTES, SECTION.size
 ALL_BITS = 2**64 - 1
 
 OWNER_LOCK = "alive"
@@ -35,33 +35,29 @@ def open_name(number: int) -> str:
     return f"{number:08d}.open"
 
 
-class _Position(NamedTuple):
-    """Where the journal stands after its latest record."""
-
-    offset: int
-    rows: int
-    closes: int
-    defined: int
-    mark: Any
-    record: tuple[bytes, bytes]
+# Where a journal stands after its latest record: the end of the file, rows, closes and columns so
+# far, the caller's mark, and the record's body and checksum.
+_Position: TypeAlias = tuple[int, int, int, int, Any, tuple[bytes, bytes]]
+_NO_RECORD = b"", b""
 
 
 class Journal:
-    """The writing end of a journal. Callers hold one lock around `append` and `rotate`.
+    """The writing end of a journal. Callers hold one lock around `append` and `sync`.
 
     A record is decided in one assignment and then written, again if need be. So Ctrl-C or a full
     disk at any point leaves neither a record twice nor debris between two records.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_rotation: Callable[[], None]) -> None:
         # The folder appears with its lock already held, so nobody takes it for a dead writer's.
         temporary = files.temporary_name(folder.parent)
         temporary.mkdir()
         self._owner_lock = files.try_lock(temporary / OWNER_LOCK)
         os.rename(temporary, folder)
-        self.folder = folder
-        self._numbers: dict[tuple[str, Spec], int] = {}
-        self._position = self._written = _Position(0, 0, 0, 0, None, (b"", b""))
+        self.folder, self._on_rotation = folder, on_rotation
+        self._columns: dict[tuple[str, Spec], tuple[int, int]] = {}  # number, and bytes a row
+        self._position: _Position = (0, 0, 0, 0, None, _NO_RECORD)
+        self._written = self._position
         self._segment, self._segment_first_row = 0, 0
         self._file: int | None = self._create(0)
         self._synced_segments = 0
@@ -70,57 +66,58 @@ class Journal:
     def _create(self, number: int) -> int:
         return os.open(self.folder / open_name(number), os.O_WRONLY | os.O_CREAT, 0o666)
 
-    @property
-    def mark(self) -> Any:
-        """What was passed with the latest record."""
-        return self._position.mark
+    def append(self, buffer: Any, pieces: Sequence[Piece]) -> int:
+        """Write the buffer's new rows and `pieces` as one record: all of them survive, or none.
 
-    def append(self, pieces: Sequence[Piece], mark: Any) -> int:
-        """Write `pieces` as one record, which survives whole or not at all. Returns its size."""
-        self.settle()
-        offset, rows_before, closes_before, defined, _, _ = self._position
-        numbers, pack = self._numbers, SECTION.pack
+        Returns the record's size.
+        """
+        if self._position is not self._written:
+            self.settle()
+        offset, rows_before, closes_before, defined, mark, _ = self._position
+        if buffer is not None:
+            pieces, mark = [*buffer._pieces(mark), *pieces], buffer._last
+        if not pieces:
+            return 0
+        columns, pack = self._columns, SECTION.pack
         table: list[Any] = [b""]
         data: list[Any] = []
         rows = closes = size = 0
         for piece_rows, piece_closes, sections in pieces:
             for name, first_row, (spec, values, present) in sections:
-                count = span = len(values)
-                if type(values) is list:
-                    sizes = np.fromiter(map(len, values), "<u8", count)
-                    values = b"".join([sizes.data, *values])
-                length = len(values) if type(values) is not np.ndarray else values.nbytes
+                try:
+                    number, row_bytes = columns[name, spec]
+                except KeyError:
+                    number, row_bytes = columns[name, spec] = len(columns), spec.row_bytes
+                if type(values) is bytes:
+                    length = len(values)
+                    count = span = length // row_bytes
+                else:
+                    count = span = len(values)
+                    values = _with_sizes(values) if type(values) is list else values
+                    length = len(values) if type(values) is bytes else count * row_bytes
                 if present is not None and len(present) != count:
                     span = len(present)
                     data.append(present.tobytes())
                     length += span
                 data.append(values)
-                number = numbers.setdefault((name, spec), len(numbers))
                 table.append(pack(number, rows + first_row, span, count, length))
                 size += length
             rows += piece_rows
             closes += piece_closes
-        sections_count, definitions = len(table) - 1, b""
-        if len(numbers) > defined:
-            new = [[name, spec.to_json()] for name, spec in list(numbers)[defined:]]
-            definitions = json.dumps(new).encode()
-            table.append(definitions)
-        size += HEADER.size + sections_count * SECTION.size + len(definitions) + CHECKSUM_BYTES
-        table[0] = HEADER.pack(
-            size,
-            size ^ ALL_BITS,
-            rows_before,
-            closes_before,
-            rows,
-            sections_count,
-            len(definitions),
-        )
+        count, new = len(table) - 1, b""
+        if len(columns) > defined:
+            new = json.dumps([[n, spec.to_json()] for n, spec in list(columns)[defined:]]).encode()
+            table.append(new)
+        size += _FRAME_BYTES + count * _SECTION_BYTES + len(new)
+        header = size, size ^ ALL_BITS, rows_before, closes_before, rows, count, len(new)
+        table[0] = HEADER.pack(*header)
         body = b"".join(table + data)
         record = body, xxh3_64_digest(body)
-        self._position = _Position(
-            offset + size, rows_before + rows, closes_before + closes, len(numbers), mark, record
-        )
+        rows += rows_before
+        self._position = offset + size, rows, closes_before + closes, len(columns), mark, record
         self.settle()
+        if offset + size >= SEGMENT_BYTES or rows - self._segment_first_row >= SEGMENT_ROWS:
+            self._rotate()
         return size
 
     def settle(self) -> None:
@@ -129,35 +126,26 @@ class Journal:
         if position is self._written:
             return
         assert self._file is not None
-        body, checksum = position.record
-        size = len(body) + len(checksum)
-        start = position.offset - size
-        done = os.pwritev(self._file, position.record, start)
+        body, checksum = record = position[-1]
+        size = len(body) + CHECKSUM_BYTES
+        start = position[0] - size
+        done = os.pwritev(self._file, record, start)
         while done < size:  # the disk filled up, or the record is too large for one call
             rest = memoryview(body)[done:], checksum[max(done - len(body), 0) :]
             done += os.pwritev(self._file, rest, start + done)
         self._written = position
 
-    def is_full(self) -> bool:
-        offset, rows = self._position[:2]
-        return offset >= SEGMENT_BYTES or rows - self._segment_first_row >= SEGMENT_ROWS
-
-    def rotate(self) -> None:
+    def _rotate(self) -> None:
         """Go on in a new segment."""
-        self.settle()
-        finished, position = self._file, self._position
+        _, rows, closes, _, mark, _ = self._position
+        finished, start = self._file, (0, rows, closes, 0, mark, _NO_RECORD)
         assert finished is not None
-        start = position._replace(offset=0, defined=0, record=(b"", b""))
-        # One call changes everything, so that Ctrl-C cannot leave the change half made.
-        self.__dict__.update(
-            _file=self._create(self._segment + 1),
-            _segment=self._segment + 1,
-            _segment_first_row=position.rows,
-            _numbers={},
-            _position=start,
-            _written=start,
-        )
+        file, number = self._create(self._segment + 1), self._segment + 1
+        # Python raises no KeyboardInterrupt between plain assignments.
+        self._file, self._segment, self._segment_first_row = file, number, rows
+        self._columns, self._position, self._written = {}, start, start
         os.close(finished)
+        self._on_rotation()
 
     def sync_finished_segments(self) -> int:
         """Make full segments survive a power cut, and say so in their names. Returns how many."""
@@ -184,3 +172,7 @@ class Journal:
             if descriptor is not None:
                 os.close(descriptor)
         self._file = self._owner_lock = None
+
+
+def _with_sizes(blobs: list[bytes]) -> bytes:
+    return b"".join([struct.pack(f"<{len(blobs)}Q", *map(len, blobs)), *blobs])

@@ -9,10 +9,12 @@ import numpy as np
 from recorder.core.columns import Column, Spec, interleave
 from recorder.core.indexing import groups
 from recorder.core.names import axis_of, root_of
-from recorder.core.values import Array
+from recorder.core.values import Array, object_array
 from recorder.store.catalog import parsing
-from recorder.store.segment import Segment, read_rows
+from recorder.store.segment import Segment, row_dtype, rows_at_every_byte
 from recorder.store.table import row_starts
+
+_CACHE_BYTES = 1 << 18
 
 
 class ScatteredRows:
@@ -33,25 +35,35 @@ class ScatteredRows:
         return len(self._sources)
 
     def __getitem__(self, index: slice | Array) -> Any:
-        spec, positions = self._spec, self._positions[index]
-        is_plain = spec.encoding == "plain"
-        values = np.empty((len(positions), *spec.shape), spec.dtype) if is_plain else None
-        blobs = np.empty(0 if is_plain else len(positions), object)
-        for source, where in groups(self._sources[index]):
-            segment, starts = self._segments[source], positions[where]
-            data = segment.data()
-            if values is None:
-                ends = starts + self.sizes[index][where]
-                blobs[where] = [
-                    data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)
-                ]
-                continue
-            with parsing(segment.path):
-                rows = read_rows(data, starts, spec)
-            if len(rows) == len(values):
-                return rows
-            values[where] = rows
-        return blobs.tolist() if values is None else values
+        spec, sources, positions = self._spec, self._sources[index], self._positions[index]
+        if spec.encoding != "plain":
+            return self._read_blobs(sources, positions, positions + self.sizes[index])
+        values = np.empty((len(positions), *spec.shape), spec.dtype)
+        if values.size:
+            rows = values.reshape(-1).view(row_dtype(spec))
+            for source, where in groups(sources):
+                segment = self._segments[source]
+                with parsing(segment.path):
+                    _copy(rows_at_every_byte(segment.data(), spec), positions, rows, where)
+        return values
+
+    def _read_blobs(self, sources: Array, starts: Array, ends: Array) -> list[bytes]:
+        blobs = np.empty(len(sources), object)
+        for source, where in groups(sources):
+            data = self._segments[source].data()
+            spans = zip(starts[where].tolist(), ends[where].tolist(), strict=True)
+            blobs[where] = object_array(data[start:end] for start, end in spans)
+        return blobs.tolist()
+
+
+def _copy(source: Array, positions: Array, target: Array, where: slice | Array) -> None:
+    """`target[where] = source[positions[where]]`, in lots that stay in the processor's cache."""
+    if isinstance(where, slice):
+        positions, target = positions[where], target[where]
+    lot = _CACHE_BYTES // source.itemsize + 1
+    for at in range(0, len(positions) if isinstance(where, slice) else len(where), lot):
+        places = slice(at, at + lot) if isinstance(where, slice) else where[at : at + lot]
+        target[places] = source[positions[places]]
 
 
 class JournalTable:
@@ -69,10 +81,7 @@ class JournalTable:
         places: Array,
     ) -> None:
         self.episodes, self._segments = episodes, segments
-        for source, where in groups(sources):
-            if (order := orders[source]) is not None:
-                places[where] = order[places[where]]
-        self._sources, self._rows = sources, places
+        self._sources, self._places, self._orders = sources, places, orders
         self._selections: dict[str, tuple[Array, list[tuple[int, Any, Array]]]] = {}
         self._columns: dict[str, Column] = {}
         rewards = self.column("rewards").values[:].astype(np.float64, copy=False)
@@ -112,17 +121,19 @@ class JournalTable:
             segment = self._segments[source]
             for number in segment.numbers.get(name, ()):
                 with parsing(segment.path):
-                    has, positions, sizes = segment.locate(number, rows)
-                if not len(positions):
+                    positions, sizes = segment.locate(number)
+                positions = positions.take(rows)
+                has = positions >= 0
+                places, own = (where, slice(None)) if has.all() else (_subset(where, has), has)
+                if not has.any():
                     continue
                 spec = segment.columns[number][1]
                 if spec not in found:
                     all_sizes = np.zeros(0 if sizes is None else len(sources), np.int64)
                     found[spec] = np.full(len(sources), -1), all_sizes
-                places = where if has is None else _subset(where, has)
-                found[spec][0][places] = positions
+                found[spec][0][places] = positions[own]
                 if sizes is not None:
-                    found[spec][1][places] = sizes
+                    found[spec][1][places] = sizes[rows[own]]
         columns = [self._scattered(spec, sources, *arrays) for spec, arrays in found.items()]
         if not columns:
             return Column(Spec("json"), [], np.zeros(len(sources), bool))
@@ -143,8 +154,12 @@ class JournalTable:
             kind = "observation"
         if kind not in self._selections:
             chosen = self._chosen_rows(kind)
-            sources, rows = self._sources[chosen], self._rows[chosen]
-            wanted = [(source, where, rows[where]) for source, where in groups(sources)]
+            sources, places = self._sources[chosen], self._places[chosen]
+            wanted = []
+            for source, where in groups(sources):
+                order = self._orders[source]
+                rows = places[where] if order is None else order.take(places[where])
+                wanted.append((source, where, rows.astype(np.intp, copy=False)))
             self._selections[kind] = sources, wanted
         return self._selections[kind]
 

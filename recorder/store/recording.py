@@ -7,8 +7,9 @@ import queue
 import secrets
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,20 +56,22 @@ class Recording:
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
         self.limit = 8  # until a spill shows how large steps are
         record = _describe(metadata, env)
+        # Unlike an Event, a SimpleQueue may be used by a finalizer, in whatever thread it runs.
+        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         try:
             catalog.create_dataset(self.root)
             if spaces is not None:
                 self.declare(*spaces)
             catalog.write_record(self.root, f"recording-{record['id']}", record)
-            self._journal = Journal(self.root / "journal" / record["id"])
+            self._journal = Journal(
+                self.root / "journal" / record["id"], partial(self._requests.put, "seal")
+            )
         except OSError as error:
             raise DatasetError(f"Cannot record to {self.root}: {error}") from error
         self._lock = threading.Lock()
         self._failure: BaseException | None = None
         self._failure_was_raised = False
         self._refusal: str | None = None
-        # Unlike an Event, a SimpleQueue may be used by a finalizer, in whatever thread it runs.
-        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._stopped = threading.Event()
         self._sealing = threading.Thread(target=self._seal, name="recorder-seal", daemon=True)
         self._sealing.start()
@@ -103,7 +106,7 @@ class Recording:
         if self._refusal is None:
             with self._lock:
                 try:
-                    size = self._write(pieces)
+                    size = self._journal.append(buffer, pieces)
                 except OSError as error:
                     self._fail(error)
                     size = 0
@@ -118,26 +121,12 @@ class Recording:
             if not quietly:
                 self.check()
 
-    def _write(self, pieces: Sequence[Piece] = ()) -> int:
-        journal, buffer = self._journal, self.buffer
-        mark = journal.mark
-        if buffer is not None:
-            pieces, mark = [*buffer._pieces(mark), *pieces], buffer._last
-        if not pieces:
-            journal.settle()
-            return 0
-        size = journal.append(pieces, mark)
-        if journal.is_full():
-            journal.rotate()
-            self._requests.put("seal")
-        return size
-
     def flush(self) -> None:
         """Make every step so far survive a power cut."""
         self.check()
         with self._lock:
             try:
-                self._write()
+                self._journal.append(self.buffer, ())
                 self._journal.sync()
             except OSError as error:
                 self._fail(error)
@@ -160,7 +149,7 @@ class Recording:
             with self._lock:
                 try:
                     if self._refusal is None:
-                        self._write()
+                        self._journal.append(self.buffer, ())
                 except Exception as error:
                     self._fail(error)
 
@@ -172,7 +161,7 @@ class Recording:
                 self._attempt(lambda: sealer.seal_synced(self._journal.sync_finished_segments()))
         with self._lock:
             self._refusal, self.limit = "is closed.", 0
-            self._attempt(self._write)
+            self._attempt(self._journal.append, self.buffer, ())
             self._attempt(self._journal.sync)
             self.buffer = None
         self._stopped.set()

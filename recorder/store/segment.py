@@ -104,49 +104,32 @@ class Segment:
         ):
             raise ValueError("a record's sections do not fit it")
 
-    def locate(self, number: int, rows: Array) -> tuple[Array | None, Array, Array | None]:
-        """Where column `number` has `rows`.
+    def locate(self, number: int) -> tuple[Array, Array | None]:
+        """For each of the segment's rows, the byte at which column `number` has its value, or -1.
 
-        Returns:
-            Which of `rows` it has, or None for all; their byte positions; and their sizes if those
-            vary.
+        Also each value's size, if sizes vary.
         """
-        spec = self.columns[number][1]
-        first_rows, counts, positions, sizes = self._runs(number, spec)
-        if not len(first_rows):
-            return np.zeros(len(rows), bool), positions, sizes
-        run = np.searchsorted(first_rows, rows, side="right") - 1
-        within = rows - first_rows[run]
-        found: Array | None = (within >= 0) & (within < counts[run])
-        assert found is not None
-        if found.all():
-            found = None
-        else:
-            run, within = run[found], within[found]
-        if sizes is None:
-            return found, positions[run] + within * spec.row_bytes, None
-        return found, positions[run], sizes[run]
-
-    def _runs(self, number: int, spec: Spec) -> tuple[Array, Array, Array, Array | None]:
-        """First row, count and byte position of each run of evenly spaced rows, and any sizes."""
-        chosen = np.flatnonzero(self._column == number)
+        spec, chosen = self.columns[number][1], np.flatnonzero(self._column == number)
         first, span, count = self._row[chosen], self._span[chosen], self._count[chosen]
         offset, masked = self._offset[chosen], span != count
-        if spec.encoding == "plain" and not masked.any():
-            return first, count, offset, None
-        data, rows = self.data(), ranges(first, span)
+        if spec.encoding == "plain" and count.sum() == self.rows:
+            return ranges(offset, count, spec.row_bytes), None
+        rows = ranges(first, span)
         if masked.any():
             kept = np.ones(len(rows), bool)
             mask_bytes = ranges(offset[masked], span[masked])
-            kept[np.repeat(masked, span)] = np.frombuffer(data, np.uint8)[mask_bytes]
+            kept[np.repeat(masked, span)] = np.frombuffer(self.data(), np.uint8)[mask_bytes]
             rows, offset = rows[kept], offset + span * masked
-        singles = np.ones(len(rows), np.int64)
+        positions = np.full(self.rows, -1)
         if spec.encoding == "plain":
-            return rows, singles, ranges(offset, count, spec.row_bytes), None
-        sizes = read_rows(data, ranges(offset, count, 8), _SIZE_SPEC)
-        starts = starts_of(sizes)
+            positions[rows] = ranges(offset, count, spec.row_bytes)
+            return positions, None
+        sizes = np.zeros(self.rows, np.int64)
+        sizes[rows] = own_sizes = _read_numbers(self.data(), ranges(offset, count, 8), _SIZE_SPEC)
+        starts = starts_of(own_sizes)
         shifts = offset + 8 * count - starts[starts_of(count)[:-1]]
-        return rows, singles, starts[:-1] + np.repeat(shifts, count), sizes
+        positions[rows] = starts[:-1] + np.repeat(shifts, count)
+        return positions, sizes
 
     def flags_and_lanes(self) -> tuple[Array, Array | None]:
         """(rows,) each. Lanes are None if every row is on lane 0."""
@@ -155,24 +138,26 @@ class Segment:
             return flags, self._whole("lanes", LANES_SPEC) if "lanes" in self.numbers else None
 
     def _whole(self, name: str, spec: Spec) -> Array:
-        first, count, offset, _ = self._runs(self.numbers[name][0], spec)
-        values = read_rows(self.data(), ranges(offset, count, spec.row_bytes), spec)
-        if len(values) == self.rows:
-            return values
-        whole = np.zeros(self.rows, spec.dtype)
-        whole[ranges(first, count)] = values
-        return whole
+        positions, _ = self.locate(self.numbers[name][0])
+        values = _read_numbers(self.data(), positions, spec)
+        values[positions < 0] = 0
+        return values
 
 
-def read_rows(data: Any, positions: Array, spec: Spec) -> Array:
-    """(n, ...) copies of the rows that begin at these bytes of `data`."""
+def row_dtype(spec: Spec) -> np.dtype[Any]:
+    """A whole row as one item, which NumPy moves fastest."""
     size = spec.row_bytes
-    if not size or not len(positions):
-        return np.zeros((len(positions), *spec.shape), spec.dtype)
-    item = f"u{size}" if size in (1, 2, 4, 8) else f"V{size}"
-    # A row begins at every byte of this view, so one indexing operation gathers them all.
-    candidates = np.ndarray(len(data) - size + 1, item, data, strides=(1,))
-    return candidates[positions].view(spec.dtype).reshape(len(positions), *spec.shape)
+    return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+
+
+def rows_at_every_byte(data: Any, spec: Spec) -> Array:
+    """A view in which item i is the row that begins at byte i, so one index gathers any rows."""
+    item = row_dtype(spec)
+    return np.ndarray(len(data) - item.itemsize + 1, item, data, strides=(1,))
+
+
+def _read_numbers(data: Any, positions: Array, spec: Spec) -> Array:
+    return rows_at_every_byte(data, spec)[positions].view(spec.dtype)
 
 
 def segment_paths(folder: Path) -> list[Path]:
