@@ -1,12 +1,13 @@
 """Episode: one whole episode as read-only arrays."""
 
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from recorder.core import freeform
+from recorder.core import freeform, jax_nodes
 from recorder.core.codecs import Codec
 from recorder.core.columns import Columns, array_column, decode
 from recorder.core.errors import ContractError
@@ -27,6 +28,8 @@ from recorder.core.values import Array, Tree, is_array, numeric_array, object_ar
 
 End = Literal["terminated", "truncated", "interrupted"]
 
+_TREES = ("observations", "actions", "rewards", "terminations", "truncations", "infos", "extras")
+
 
 def end_of(terminated: Any, truncated: Any) -> End:
     """Termination wins over a time-out on the same step."""
@@ -35,6 +38,8 @@ def end_of(terminated: Any, truncated: Any) -> End:
 
 class Episode:
     """T steps of one env. It copies what it is given and cannot be changed.
+
+    It is a JAX pytree of its arrays. An episode that JAX rebuilds has no id, seed or options.
 
     Attributes:
         observations: Pytree of (T+1, ...). Text and samples of varying size are object arrays.
@@ -53,14 +58,14 @@ class Episode:
         ordinal: How many episodes that env had begun before this one, in the same recording.
     """
 
-    end: End
     has_final_observation: bool
     terminations: Array
     truncations: Array
     id: str | None = None
     env_index: int = 0
     ordinal: int = 0
-    _columns: Columns
+    _columns: Columns  # empty in an episode that JAX rebuilt
+    _is_interrupted: bool
 
     def __init__(
         self,
@@ -110,7 +115,7 @@ class Episode:
         running = bytes(steps - 1)
         self.__dict__.update(
             _columns=columns,
-            end=end_of(terminated, truncated),
+            _is_interrupted=not (terminated or truncated),
             has_final_observation=has_final,
             terminations=np.frombuffer(running + bytes([terminated]), bool),
             truncations=np.frombuffer(running + bytes([truncated or not terminated]), bool),
@@ -147,6 +152,10 @@ class Episode:
         return self._tree("extras")
 
     @property
+    def end(self) -> End:
+        return "interrupted" if self._is_interrupted else end_of(self.terminations[-1], True)
+
+    @property
     def seed(self) -> int | None:
         return self._start("starts/seed")  # type: ignore[no-any-return]
 
@@ -161,11 +170,15 @@ class Episode:
         raise AttributeError(f"An Episode cannot be changed. Build a new one to replace {name}.")
 
     def __repr__(self) -> str:
+        if not self._columns:
+            return f"Episode(rewards={self.rewards!r}, ...)"
         total = self.rewards.sum(dtype=np.float64)
         return f"Episode(id={self.id!r}, steps={len(self)}, return={total:.6g}, end={self.end!r})"
 
     def piece(self, observation: Codec, action: Codec) -> Piece:
         """The episode as rows for the journal, checked against the codecs' spaces."""
+        if not self._columns:
+            return _checked(self).piece(observation, action)
         steps = len(self)
         last = ending_flags(
             self.terminations[-1], self.end != "interrupted" and self.truncations[-1]
@@ -183,6 +196,39 @@ class Episode:
         }
         sections = [flags, *sections_of(from_first_row), *sections_of(from_second_row, 1)]
         return steps + 1, 1, sections
+
+
+def _register(jax: Any) -> None:
+    keys = [jax.tree_util.GetAttrKey(name) for name in _TREES]
+
+    # The structure leaves out what names one episode, or jit would compile for each anew.
+    def flatten(episode: Episode) -> tuple[Any, tuple[bool, bool]]:
+        trees = jax_nodes.to_nodes([getattr(episode, name) for name in _TREES])
+        ending = episode._is_interrupted, bool(episode.has_final_observation)
+        return list(zip(keys, trees, strict=True)), ending
+
+    def unflatten(ending: tuple[bool, bool], trees: Any) -> Episode:
+        episode = Episode.__new__(Episode)
+        vars(episode).update(zip(_TREES, jax_nodes.from_nodes(list(trees)), strict=True))
+        vars(episode).update(
+            _columns={}, _is_interrupted=ending[0], has_final_observation=ending[1]
+        )
+        return episode
+
+    jax.tree_util.register_static(jax_nodes.Static)
+    jax.tree_util.register_pytree_with_keys(Episode, flatten, unflatten)
+
+
+jax_nodes.when_jax_is_imported(_register)
+
+
+def _checked(rebuilt: Episode) -> Episode:
+    """An episode that JAX rebuilt from any leaves at all, put through the constructor."""
+    on_host = sys.modules["jax"].device_get(rebuilt)
+    trees = {name: getattr(on_host, name) for name in _TREES}
+    if rebuilt._is_interrupted:
+        trees["truncations"] = np.zeros_like(trees["truncations"])
+    return Episode(**trees, has_final_observation=rebuilt.has_final_observation)
 
 
 def _last_flag(name: str, flags: Any, steps: int) -> bool:
