@@ -6,9 +6,14 @@ from recorder.core.boundary import Boundary, resolve_boundary
 from recorder.core.buffer import EpisodeBuffer
 from recorder.core.episode import Episode
 from recorder.core.errors import ContractError, DamageError, DatasetError, RecorderError
+from recorder.core.padding import Layout, trajectories_to_transitions, transitions_to_trajectories
 from recorder.core.version import __version__
 from recorder.replay.dataset import Dataset, load
+from recorder.replay.goals import Goals
+from recorder.replay.mix import Mix, mix
+from recorder.replay.sampler import Sampler
 from recorder.replay.summary import summarize
+from recorder.replay.trajectories import Trajectories
 from recorder.store.writer import Writer
 
 __all__ = [
@@ -19,14 +24,22 @@ __all__ = [
     "DatasetError",
     "Episode",
     "EpisodeBuffer",
+    "Goals",
+    "Layout",
+    "Mix",
     "RecorderError",
+    "Sampler",
+    "Trajectories",
     "Writer",
     "__version__",
     "attach",
     "collect",
     "flush",
     "load",
+    "mix",
     "record",
     "resolve_boundary",
     "summarize",
+    "trajectories_to_transitions",
+    "transitions_to_trajectories",
 ]

@@ -40,16 +40,16 @@ def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
     """Each non-negative label, with the places where it stands."""
     begins = run_starts(labels)
     counts, labels = np.diff(begins, append=len(labels)), labels[begins]
-    # Sorting runs is cheaper than sorting rows, and a label with one run needs no index array.
+    # Sorting runs is cheaper than sorting rows, and labels that stand together need no indices.
     order = stable_order(labels)
-    bounds = [*run_starts(labels[order]).tolist(), len(order)]
-    for first, end in pairwise(bounds):
-        runs = order[first:end]
-        label, begin = int(labels[runs[0]]), int(begins[runs[0]])
-        is_one_run = len(runs) == 1
-        yield (
-            label,
-            slice(begin, begin + int(counts[runs[0]]))
-            if is_one_run
-            else ranges(begins[runs], counts[runs]),
-        )
+    firsts = run_starts(labels[order])
+    if len(firsts) == len(order):
+        for label, begin, count in zip(
+            labels.tolist(), begins.tolist(), counts.tolist(), strict=True
+        ):
+            yield label, slice(begin, begin + count)
+        return
+    places = ranges(begins[order], counts[order])
+    bounds = [*starts_of(counts[order])[firsts].tolist(), len(places)]
+    for label, (begin, end) in zip(labels[order[firsts]].tolist(), pairwise(bounds), strict=True):
+        yield label, places[begin:end]

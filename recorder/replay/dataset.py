@@ -10,16 +10,16 @@ import gymnasium as gym
 import numpy as np
 
 from recorder.core.episode import Episode
-from recorder.core.errors import DatasetError
 from recorder.core.names import root_of
 from recorder.core.spaces import Space, space_from_json
 from recorder.core.values import Array, read_only, untagged
 from recorder.replay import rebuild
-from recorder.replay.reader import Reader
+from recorder.replay.batches import Batches
+from recorder.replay.reader import open_reader
 from recorder.replay.split import assign_parts
-from recorder.replay.trajectories import Trajectories
+from recorder.replay.stats import compute_stats
+from recorder.replay.view import View
 from recorder.store.catalog import parsing
-from recorder.store.snapshot import Snapshot
 from recorder.store.table import episode_id
 
 
@@ -35,22 +35,20 @@ class LeafInfo(NamedTuple):
 
 def load(path: str | os.PathLike[str]) -> "Dataset":
     """The episodes that the dataset at `path` holds now. Nothing is written, and no code is run."""
-    try:
-        snapshot = Snapshot(Path(path).expanduser().absolute())
-    except OSError as error:
-        raise DatasetError(f"Cannot read {path}: {error}") from error
-    return Dataset(Reader(snapshot), snapshot.order)
+    reader = open_reader(path)
+    return Dataset(View(reader, reader.snapshot.order))
 
 
-class Dataset:
+class Dataset(Batches):
     """A fixed sequence of E episodes, from `load`.
 
     An integer index gives an Episode. A slice, a list of indices or an (E,) bool mask gives a
     view, which is a Dataset too.
     """
 
-    def __init__(self, reader: Reader, places: Array) -> None:
-        self._reader, self._places = reader, places
+    def __init__(self, view: View) -> None:
+        self._view, self._reader, self._places = view, view.reader, view.places
+        self._per_episode = view.per_episode
 
     def __len__(self) -> int:
         return len(self._places)
@@ -69,7 +67,7 @@ class Dataset:
             if index.ndim != 1 or (index.size and index.dtype.kind not in "biu"):
                 raise TypeError("Index a dataset with an integer, a slice, indices or a bool mask.")
             index = index if index.size else index.astype(np.intp)
-        return Dataset(self._reader, self._places[index])
+        return Dataset(View(self._reader, self._places[index]))
 
     def __iter__(self) -> Iterator[Episode]:
         return map(self._reader.episode, self._places.tolist())
@@ -78,29 +76,26 @@ class Dataset:
         return f"Dataset({str(self.path)!r}, episodes={len(self)}, steps={self.total_steps})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reload, (self.path, self._per_episode("recording"), self._per_episode("counter"))
-
-    def _per_episode(self, name: str) -> Array:
-        return read_only(self._reader.episodes[name][self._places])
+        return Dataset, (self._view,)
 
     @property
     def path(self) -> Path:
         return self._reader.snapshot.root
 
-    @cached_property
+    @property
     def lengths(self) -> Array:
         """(E,) steps in each episode."""
-        return self._per_episode("length")
+        return self._view.lengths
 
     @cached_property
     def returns(self) -> Array:
         """(E,) float64 sums of rewards."""
         return self._per_episode("return")
 
-    @cached_property
+    @property
     def has_final_observation(self) -> Array:
         """(E,) bool."""
-        return self._per_episode("has_final_observation")
+        return self._view.has_final
 
     @cached_property
     def ends(self) -> Array:
@@ -188,56 +183,9 @@ class Dataset:
         parts = assign_parts(*ids, shares, seed)
         return tuple(self[parts == part] for part in range(len(shares)))
 
-    def trajectories(
-        self,
-        batch_size: int,
-        *,
-        shuffle: bool = False,
-        seed: int = 0,
-        batch_first: bool = True,
-        group_by_length: bool = False,
-        drop_last: bool = False,
-        fields: Iterable[str] | None = None,
-        dtype: Any = None,
-    ) -> Trajectories:
-        """One pass over whole episodes, zero-padded to the longest of each batch.
+    def stats(self, fields: Iterable[str] | None = None) -> dict[str, Any]:
+        """A tree like a batch, with each leaf's float64 mean, std, min, max and count.
 
-        Leaves are (B, L, ...). `mask` is True on real steps, `next_mask` where `next_observations`
-        is known too, and `lengths` is (B,).
-
-        Args:
-            batch_size: B. The last batch may be smaller.
-            shuffle: Take the episodes in an order drawn from `seed`.
-            seed: See `shuffle`.
-            batch_first: If False, leaves are (L, B, ...).
-            group_by_length: Batch episodes of like length together, which cuts padding.
-            drop_last: Leave out the episodes that would make a smaller batch.
-            fields: The keys to fill, besides `mask` and `lengths`.
-            dtype: Cast floating leaves to this.
+        By default it has the observations, actions and rewards. The data is streamed.
         """
-        return Trajectories(
-            self._reader,
-            self._places,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            batch_first=batch_first,
-            group_by_length=group_by_length,
-            drop_last=drop_last,
-            fields=fields,
-            dtype=dtype,
-        )
-
-
-def _reload(path: Path, recordings: Array, counters: Array) -> Dataset:
-    """The episodes with these ids, wherever the dataset keeps them by now."""
-    dataset = load(path)
-    own = dataset._per_episode("recording"), dataset._per_episode("counter")
-    indices = np.empty(len(counters), np.intp)
-    for recording in np.unique(recordings):
-        wanted, held = recordings == recording, np.flatnonzero(own[0] == recording)
-        found = own[1][held].searchsorted(counters[wanted])
-        if found.max() >= len(held) or (own[1][held[found]] != counters[wanted]).any():
-            raise DatasetError(f"{path} no longer holds every episode of this snapshot.")
-        indices[wanted] = held[found]
-    return dataset[indices]
+        return compute_stats(self._reader, self._places, fields)

@@ -1,15 +1,21 @@
 """A snapshot's columns and episodes. Every view of one `load` shares a reader."""
 
 import os
+from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from recorder.core.columns import blank
 from recorder.core.episode import Episode
+from recorder.core.errors import DatasetError
 from recorder.core.indexing import starts_of
 from recorder.core.names import Axis, axis_of
 from recorder.core.values import Array
 from recorder.replay.gather import Gatherer
+from recorder.replay.joined import Joined, Rows
 from recorder.store.snapshot import Snapshot
 from recorder.store.table import episode_id, row_starts
 
@@ -22,7 +28,7 @@ class Reader:
         counts = np.array([len(table.episodes) for table in snapshot.tables], np.int64)
         self._table_starts = starts_of(counts)
         self._gatherers: dict[str, Gatherer] = {}
-        self._joined: set[str] = set()
+        self._joined: dict[str, Joined] = {}
         self._join_budget = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
 
     @cached_property
@@ -47,31 +53,42 @@ class Reader:
             self._gatherers[name] = Gatherer(name, self.snapshot.tables, starts)
         return self._gatherers[name]
 
-    def fast_gatherer(self, name: str) -> Gatherer:
-        """A gatherer that joins its column in memory, if that is plain and within the budget."""
+    def taker(self, name: str, places: Array) -> Callable[[Rows], Array]:
+        """The fastest way to take rows of these episodes from a column.
+
+        Within a memory budget, arrays and text are joined across tables first, so that a batch
+        costs the same however many shards there are.
+        """
         gatherer = self.gatherer(name)
         spec, rows = gatherer.spec, gatherer.rows + 1
-        size = rows * spec.row_bytes
-        if spec.encoding == "plain" and name not in self._joined and size <= self._join_budget:
-            is_joined = np.zeros(len(self.snapshot.tables), bool)
-            gatherer.join_into(np.zeros((rows, *spec.shape), spec.dtype), is_joined)
-            self._joined.add(name)
-            self._join_budget -= size
-        return gatherer
+        joined = self._joined.get(name)
+        if joined is not None and places.max() < len(joined.filled) and joined.filled[places].all():
+            return joined.take
+        if joined is None or len(joined.array) != rows:
+            if spec.encoding not in ("plain", "text") or rows * spec.row_bytes > self._join_budget:
+                return gatherer.take
+            self._join_budget -= rows * spec.row_bytes
+            joined = self._joined[name] = Joined(
+                blank(spec, rows), np.zeros(len(self.episodes), bool)
+            )
+        missing = places[~joined.filled[places]]
+        for table in np.unique(self._table_starts.searchsorted(missing, side="right") - 1).tolist():
+            gatherer.copy_table(table, joined.array)
+            joined.filled[self._table_starts[table] : self._table_starts[table + 1]] = True
+        return joined.take
 
-    @cached_property
-    def terminations(self) -> Array:
-        """(steps+1,), with a last row for padding."""
-        return self._on_last_steps(self.episodes["terminated"])
+    def shareable(self) -> tuple[int, int, dict[str, Joined]]:
+        """What `adopt` needs, in another process, to use the columns that are joined here."""
+        columns = {name: joined for name, joined in self._joined.items() if joined.can_be_shared}
+        return len(self.episodes), self._fingerprint(len(self.episodes)), columns
 
-    @cached_property
-    def truncations(self) -> Array:
-        return self._on_last_steps(self.episodes["truncated"] | ~self.episodes["terminated"])
+    def adopt(self, count: int, fingerprint: int, columns: dict[str, Joined]) -> None:
+        # Rows keep their numbers unless episodes have been added in front of others since.
+        if self._fingerprint(count) == fingerprint:
+            self._joined.update(columns)
 
-    def _on_last_steps(self, flags: Array) -> Array:
-        column = np.zeros(self.step_starts[-1] + 1, bool)
-        column[self.step_starts[1:] - 1] = flags
-        return column
+    def _fingerprint(self, count: int) -> int:
+        return xxh3_64_intdigest(self.episodes[:count].view(np.uint8).data)
 
     def episode(self, place: int) -> Episode:
         table = int(self._table_starts.searchsorted(place, side="right")) - 1
@@ -90,3 +107,10 @@ class Reader:
                 columns[name] = column
         identity = {"id": episode_id(recording, counter), "env_index": env, "ordinal": ordinal}
         return Episode.from_columns(columns, terminated, truncated, has_final, **identity)
+
+
+def open_reader(path: str | os.PathLike[str]) -> Reader:
+    try:
+        return Reader(Snapshot(Path(path).expanduser().absolute()))
+    except OSError as error:
+        raise DatasetError(f"Cannot read {path}: {error}") from error

@@ -1,108 +1,115 @@
 """Whole episodes, zero-padded into batches."""
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from recorder.core.errors import ContractError
 from recorder.core.values import Array
-from recorder.replay.fields import STEP_FIELDS, Batch, Fields
-from recorder.replay.gather import PADDING
-from recorder.replay.reader import Reader
+from recorder.replay.arguments import fraction, seed_number, whole_number
+from recorder.replay.fields import (
+    SEQUENCE_FIELDS,
+    STEP_FIELDS,
+    Batch,
+    Fields,
+    as_names,
+    available_fields,
+    choose_fields,
+)
+from recorder.replay.sharing import find_rank, find_worker
+from recorder.replay.steps import EMPTY, Steps
+from recorder.replay.view import View
 
 _DEFAULT_FIELDS = (*STEP_FIELDS, "next_observations", "next_mask")
-_COMPUTED = ("mask", "next_mask", "lengths", "episodes", "timesteps")
 
 
 class Trajectories:
-    """One pass over a view's episodes. See `Dataset.trajectories`."""
+    """The batches of one pass over a view, as a sequence. See `Dataset.trajectories`."""
 
     def __init__(
         self,
-        reader: Reader,
-        places: Array,
+        view: View,
         batch_size: int,
         *,
-        shuffle: bool,
-        seed: int,
-        batch_first: bool,
-        group_by_length: bool,
-        drop_last: bool,
-        fields: Iterable[str] | None,
-        dtype: Any,
+        shuffle: bool = False,
+        seed: int | None = 0,
+        batch_first: bool = True,
+        group_by_length: bool = False,
+        drop_last: bool = False,
+        pad_last: bool = False,
+        length: int | Sequence[int] | None = None,
+        gamma: float = 0.99,
+        fields: Iterable[str] | None = None,
+        dtype: Any = None,
+        start: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> None:
-        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
-            raise ContractError(f"batch_size must be a whole number from 1 up, not {batch_size!r}.")
-        if not len(places):
-            raise ContractError("There are no episodes to make batches of: the view is empty.")
-        self._reader, self._places, self._batch_first = reader, places, batch_first
-        asked = (
-            _DEFAULT_FIELDS if fields is None else [fields] if isinstance(fields, str) else fields
-        )
-        self._fields = Fields(reader, [*asked, "mask", "lengths"], _COMPUTED, dtype)
-        random = np.random.default_rng(seed)
-        order = random.permutation(len(places)) if shuffle else np.arange(len(places))
+        size = whole_number("batch_size", batch_size)
+        available = available_fields(view, **SEQUENCE_FIELDS, lengths="lengths")
+        asked = [*as_names(fields, _DEFAULT_FIELDS), "mask", "lengths"]
+        self._buckets = None if length is None else _buckets(length, int(view.lengths.max()))
+        self._fields = Fields(view, choose_fields(view, available, asked), dtype)
+        self._view, self._time_first, self._gamma = view, not batch_first, fraction("gamma", gamma)
+        self._size = size if pad_last else None
+        random = np.random.default_rng(seed_number(seed))
+        order = random.permutation(len(view)) if shuffle else np.arange(len(view))
         if drop_last:
-            order = order[: len(order) - len(order) % batch_size]
+            order = order[: len(order) - len(order) % size]
         if group_by_length:
-            order = order[np.argsort(reader.episodes["length"][places[order]], kind="stable")]
-        self._batches = [order[at : at + batch_size] for at in range(0, len(order), batch_size)]
+            order = order[np.argsort(view.lengths[order], kind="stable")]
+        batches = [order[at : at + size] for at in range(0, len(order), size)]
         if shuffle and group_by_length:
-            self._batches = [self._batches[at] for at in random.permutation(len(self._batches))]
+            batches = [batches[at] for at in random.permutation(len(batches))]
+        own = _share(len(batches), *find_rank(rank, world_size), drop_last)
+        self._batches = [batches[at] for at in own[whole_number("start", start, least=0) :]]
+        self._drawn = 0
 
     def __len__(self) -> int:
         return len(self._batches)
 
     def __iter__(self) -> Iterator[Batch]:
-        for episodes in self._batches:
-            places = self._places[episodes]
-            yield self._fields.gather(_Positions(self._reader, episodes, places, self._batch_first))
+        worker, workers = find_worker()
+        return map(self.__getitem__, range(worker, len(self), workers))
+
+    def __next__(self) -> Batch:
+        if self._drawn == len(self):
+            raise StopIteration
+        self._drawn += 1
+        return self[self._drawn - 1]
+
+    def __getitem__(self, index: int) -> Batch:
+        episodes = self._batches[index]
+        length = self._view.lengths[episodes].max()
+        if self._buckets is not None:
+            length = self._buckets[self._buckets.searchsorted(length)]
+        if self._size is not None:
+            episodes = np.pad(episodes, (0, self._size - len(episodes)), constant_values=EMPTY)
+        steps = Steps(
+            self._view,
+            episodes[None],
+            np.zeros((1, len(episodes)), np.int64),
+            np.arange(length),
+            gamma=self._gamma,
+            time_first=self._time_first,
+        )
+        return self._fields.build(self._fields.locate({"": steps})(0))
 
 
-class _Positions:
-    """The rows of one batch, each worked out when a field first asks for it."""
+def _share(count: int, rank: int, world_size: int, drop_last: bool) -> list[int]:
+    """One rank's batches. Each rank gets as many, since one with fewer would stall the others."""
+    each = count // world_size if drop_last else -(-count // world_size)
+    return [(rank + turn * world_size) % count for turn in range(each)]
 
-    def __init__(self, reader: Reader, episodes: Array, places: Array, batch_first: bool) -> None:
-        self._reader, self._places, self.episodes = reader, places, episodes.copy()
-        self.lengths = reader.episodes["length"][places]
-        times = np.arange(self.lengths.max())
-        self._per_episode = (slice(None), None) if batch_first else (None, slice(None))
-        self._times = times[None, :] if batch_first else times[:, None]
-        self.mask = self._before(self.lengths)
 
-    def __getitem__(self, name: str) -> Array:
-        return getattr(self, name)  # type: ignore[no-any-return]
-
-    def _before(self, ends: Array) -> Array:
-        return self._times < ends[self._per_episode]
-
-    def _rows(self, first_rows: Array, mask: Array) -> Array:
-        return np.where(mask, first_rows[self._per_episode] + self._times, PADDING)
-
-    @cached_property
-    def step(self) -> Array:
-        return self._rows(self._reader.first_rows(self._places, "step"), self.mask)
-
-    @cached_property
-    def observation(self) -> Array:
-        return self._rows(self._reader.first_rows(self._places, "observation"), self.mask)
-
-    @cached_property
-    def next_step(self) -> Array:
-        first_rows = self._reader.first_rows(self._places, "step") + 1
-        return self._rows(first_rows, self._before(self.lengths - 1))
-
-    @cached_property
-    def next_observation(self) -> Array:
-        return self._rows(self._reader.first_rows(self._places, "observation") + 1, self.mask)
-
-    @property
-    def next_mask(self) -> Array:
-        unknown = ~self._reader.episodes["has_final_observation"][self._places]
-        return self._before(self.lengths - unknown)
-
-    @property
-    def timesteps(self) -> Array:
-        return self._times * self.mask
+def _buckets(length: Any, longest: int) -> Array:
+    sizes = sorted(
+        whole_number("length", size) for size in (length if np.ndim(length) else [length])
+    )
+    if not sizes or sizes[-1] < longest:
+        raise ContractError(
+            f"length must reach the longest episode, which has {longest} steps, but is {length}. "
+            "Use windows to train on parts of episodes."
+        )
+    return np.array(sizes)

@@ -26,8 +26,14 @@ _PAIR = Spec("plain", np.dtype("<i8"), (2,))
 
 
 @lru_cache(maxsize=64)  # a map holds a descriptor, and a process may have only a few hundred
-def _mapped(path: Path, _reader: object) -> Any:
-    return files.map_file(path)
+def _mapped(shard: "Shard") -> Any:
+    try:
+        data = files.map_file(shard.path)
+    except FileNotFoundError:
+        raise damaged(shard.path, "it is missing") from None
+    if len(data) != shard.size:
+        raise damaged(shard.path, f"it has {len(data)} bytes, not {shard.size}")
+    return data
 
 
 class Shard:
@@ -47,7 +53,6 @@ class Shard:
             if lengths.min() < 1 or lengths.max() > self.size or lengths.sum() > self.size:
                 raise ValueError("the episodes' lengths do not fit the shard")
         self.path = root / "shards" / name
-        self._identity = object()
         self._columns: dict[str, Column] = {}
 
     @cached_property
@@ -94,13 +99,7 @@ class Shard:
 
     def data(self) -> Any:
         """The file's bytes. Only ranges that were passed to `check` may be used."""
-        try:
-            data = _mapped(self.path, self._identity)
-        except FileNotFoundError:
-            raise damaged(self.path, "it is missing") from None
-        if len(data) != self.size:
-            raise damaged(self.path, f"it has {len(data)} bytes, not {self.size}")
-        return data
+        return _mapped(self)
 
     def check(self, starts: Array, ends: Array) -> None:
         """Verify the blocks that overlap these byte ranges."""
@@ -160,14 +159,24 @@ class PackedRows:
 
     def __init__(self, shard: Shard, offset: int, spans: PlainRows) -> None:
         self._shard, self._offset, self._spans = shard, offset, spans
+        self._is_checked = False
 
     def __len__(self) -> int:
         return len(self._spans)
 
-    def __getitem__(self, index: slice | Array) -> list[bytes]:
-        spans = self._spans[index]
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array, int, int]:
+        """Each row's first byte and end in the file, and those of the whole column."""
+        spans = self._spans[:]
         starts = spans[:, 0] + self._offset
         ends = starts + spans[:, 1]
-        self._shard.check(starts, ends)
+        return starts, ends, int(starts.min()), int(ends.max())
+
+    def __getitem__(self, index: slice | Array) -> list[bytes]:
+        all_starts, all_ends, first, last = self._bounds
+        starts, ends = all_starts[index], all_ends[index]
+        if not self._is_checked:
+            self._shard.check(starts, ends)
+            self._is_checked = self._shard.is_checked(first, last)
         data = self._shard.data()
         return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
