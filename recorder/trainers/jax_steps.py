@@ -70,6 +70,14 @@ class DeviceSteps(Steps):
 
     _view: Any
 
+    @property
+    def lengths(self) -> Any:
+        return self._view.lengths[self.episodes]
+
+    @property
+    def _known(self) -> Any:
+        return self._view.known_observations[self.episodes]
+
     def _rows(self, firsts: Any, counts: Any, valid: Any, shift: int = 0) -> Any:
         rows = firsts[self.episodes][self._spread] + self._times(counts, shift)
         return rows if self._edge else jnp.where(valid, rows, PADDING)
