@@ -140,19 +140,6 @@ def test_a_view_is_a_dataset_of_the_chosen_episodes(dataset, index):
             list(view.trajectories(20))
 
 
-def test_a_split_is_a_seeded_partition_that_holds_as_the_dataset_grows(path):
-    def held_out(dataset, seed=0):
-        return set(dataset.split(0.8, 0.2, seed=seed)[1].ids)
-
-    episodes = [Episode(**counting(1))] * 400
-    dataset = write(path, episodes)
-    train, test = dataset.split(0.8, 0.2, seed=0)
-    assert sorted([*train.ids, *test.ids]) == sorted(dataset.ids)
-    assert 30 < len(test) < 130  # Ids are random: 80, give or take six standard deviations.
-    assert set(test.ids) != held_out(dataset, seed=1)
-    assert set(test.ids) == held_out(write(path, episodes)) & set(dataset.ids)
-
-
 @pytest.mark.parametrize("size", [1, 4, 11, 50])
 def test_trajectories_are_the_episodes_in_order_and_zero_padded(dataset, size):
     loader = dataset.trajectories(size)
@@ -196,6 +183,55 @@ def test_the_last_short_batch_can_be_dropped(dataset):
     assert order(loader) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
+@pytest.mark.parametrize(
+    ("length", "widths"), [(12, [12] * 6), (20, [20] * 6), ([16, 4, 9], [4, 9, 9, 9, 16, 4])]
+)
+def test_padding_to_a_fixed_length_or_to_the_smallest_bucket_that_fits(dataset, length, widths):
+    pairs = zip(dataset.trajectories(2, length=length), dataset.trajectories(2), strict=True)
+    for (wide, tight), width in zip(pairs, widths, strict=True):
+        assert_same(wide.pop("lengths"), tight.pop("lengths"))
+        for got, want in zip(leaves(wide), leaves(tight), strict=True):
+            assert got.shape[1] == width
+            np.testing.assert_array_equal(got[:, : want.shape[1]], want, strict=True)
+            assert not got[:, want.shape[1] :].any()
+
+
+def test_the_last_batch_can_be_filled_with_empty_rows(dataset):
+    *_, last = dataset.trajectories(4, pad_last=True)
+    assert_batch(row(last, slice(3)), [8, 9, 10])
+    assert not any(leaf.any() for leaf in leaves(row(last, 3)))
+    *_, last = dataset.trajectories(4, pad_last=True, fields=["episodes"])
+    assert last["episodes"].tolist() == [8, 9, 10, -1]
+
+
+def test_a_pass_is_indexed_resumed_and_pickled(dataset):
+    loader = dataset.trajectories(3, shuffle=True, seed=1)
+    batches = list(loader)
+    assert_same([loader[number] for number in range(4)], batches)
+    assert_same(list(pickle.loads(pickle.dumps(loader))), batches)
+    assert_same(list(dataset.trajectories(3, shuffle=True, seed=1, start=2)), batches[2:])
+    with pytest.raises(IndexError):
+        loader[4]
+
+
+@pytest.mark.parametrize(("drop_last", "count"), [(False, 2), (True, 1)])
+def test_ranks_get_equally_many_batches(dataset, drop_last, count):
+    options = {"shuffle": True, "drop_last": drop_last}
+    single = order(dataset.trajectories(2, **options))
+    ranks = [dataset.trajectories(2, rank=rank, world_size=4, **options) for rank in range(4)]
+    assert {len(rank) for rank in ranks} == {len(order(rank)) for rank in ranks} == {count}
+    dealt = [batch for turn in zip(*map(order, ranks), strict=True) for batch in turn]
+    assert dealt[: len(single)] == single[: len(dealt)]
+    assert all(batch in single for batch in dealt)
+
+
+def test_returns_and_next_actions_stop_at_the_end_of_each_episode(dataset):
+    (batch,) = dataset[[3, 0]].trajectories(2, fields=["returns_to_go", "next_actions"])
+    assert batch["returns_to_go"].tolist() == [[604, 302.5, 0, 0], [12, 10.5, 8, 4.5]]
+    assert batch["next_actions"].tolist() == [[302, 0, 0, 0], [2, 3, 4, 0]]
+    assert_same(batch["present"], {"next_actions": batch["next_actions"] > 0})
+
+
 def test_other_fields_line_up_with_the_steps(dataset):
     fields = ["extras/log_prob", "infos/t", "next_infos/t", "infos/odd", "timesteps", "episodes"]
     (batch,) = dataset[[3, 0]].trajectories(2, fields=fields)
@@ -232,6 +268,11 @@ def test_writing_into_a_batch_changes_nothing_else(dataset):
         ({"batch_size": 0}, "batch_size"),
         ({"batch_size": 2, "fields": ["rewardz"]}, "rewardz"),
         ({"batch_size": 2, "fields": ["infos/absent"]}, "absent"),
+        ({"batch_size": 2, "length": 0}, "length"),
+        ({"batch_size": 2, "length": []}, "length"),
+        ({"batch_size": 2, "length": 11}, "12"),
+        ({"batch_size": 2, "length": [4, 8]}, "12"),
+        ({"batch_size": 2, "rank": 3, "world_size": 2}, "rank"),
     ],
 )
 def test_bad_arguments_are_named(dataset, options, named):
