@@ -170,3 +170,38 @@ def test_a_buffer_is_the_same_episode_in_memory_and_on_disk(path, flags, end):
         assert episode.infos["x"].tolist() == [None, 4]
         assert episode.extras["value"].tolist() == [0.5]
         assert (episode.seed, episode.options) == (7, {"level": 2})
+
+
+def test_a_buffer_whose_space_orders_its_keys_otherwise_keeps_each_leaf(path):
+    box, sample = spaces.Discrete(9), {"a": 1, "b": 2}
+    forward, backward = spaces.Dict(a=box, b=box), spaces.Dict([("b", box), ("a", box)])
+    buffers = [
+        EpisodeBuffer(sample, **given).add_step(sample, sample, 0.0, True, False)
+        for given in (
+            {"observation_space": backward},
+            {"action_space": backward},
+            {"observation_space": backward, "action_space": backward},
+        )
+    ]
+    dataset = write(path, buffers, observation_space=forward, action_space=forward)
+    assert len(dataset) == 3
+    for episode in dataset:
+        assert_same(episode.observations, {"a": np.array([1, 1]), "b": np.array([2, 2])})
+        assert_same(episode.actions, {"a": np.array([1]), "b": np.array([2])})
+
+
+def test_lists_of_tensors_and_tensordicts_are_taken():
+    torch, tensordict = pytest.importorskip("torch"), pytest.importorskip("tensordict")
+    value = torch.tensor([1.5, 2.5], requires_grad=True)
+    buffer = EpisodeBuffer(0, info={"grad": [value, value], "half": [value.detach().bfloat16()]})
+    buffer = buffer.add_step(0, 1, [value[0]], 0, 0, extras=tensordict.TensorDict({"v": value}))
+    assert buffer.infos["grad"][0].tolist() == [[1.5, 2.5]] * 2
+    assert buffer.infos["half"].dtype == np.float32
+    assert (buffer.rewards.tolist(), buffer.extras["v"].tolist()) == ([1.5], [[1.5, 2.5]])
+
+
+def test_a_batch_of_flags_or_a_shape_in_place_of_a_space_is_refused():
+    with pytest.raises(ContractError, match="terminated"):
+        EpisodeBuffer(0).add_step(0, 1, 0.0, np.array([False, True]), False)
+    with pytest.raises(ContractError, match=r"observations.*Gymnasium space"):
+        EpisodeBuffer(0, observation_space=(3,))

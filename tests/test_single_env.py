@@ -260,3 +260,24 @@ def test_bad_arguments_are_refused(path):
         recorder.record(Count(), path, autoreset="sometimes")
     with pytest.raises(ContractError):
         recorder.record("CartPole-v1", path)
+
+
+def test_a_vector_env_of_the_same_class_does_not_change_a_single_envs_mode(path):
+    class Shared(Count):
+        def __init__(self):
+            super().__init__()
+            self.metadata = metadata
+
+    metadata = {"render_modes": []}  # Gymnasium before 1.4 writes a vector env's mode into it.
+    gym.vector.SyncVectorEnv([Shared], autoreset_mode="SameStep").close()
+    assert_episodes(*record_single(Shared(), path, 2))
+
+
+def test_a_missing_space_or_path_is_named(path):
+    with pytest.raises(ContractError, match="path"):
+        recorder.record(Count(), None)
+    env = Count()
+    env.action_space = None
+    with pytest.raises(ContractError, match="action_space"):
+        recorder.record(env, path)
+    assert not path.exists()

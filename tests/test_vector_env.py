@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from envs import MODES, Bomb, Count, Native, Stamp, stamp_policy, vector
+from envs import MODES, Bomb, Count, Native, Sampled, Scripted, Stamp, stamp_policy, vector
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector as wrappers
 from helpers import (
@@ -329,3 +329,29 @@ def test_native_cartpole_claims_no_seed_that_would_not_reproduce_a_row(path):
     with recorder.record(gym.make_vec("CartPole-v1", 3), path) as envs:
         drive(envs, 1, seed=10)
     assert not {11, 12} & {episode.seed for episode in recorder.load(path)}
+
+
+@pytest.mark.parametrize("batch", [[(1, 2), (3, 4)], np.array([[1, 2], [3, 4]])])
+@pytest.mark.parametrize("nested", [False, True])
+def test_tuple_actions_are_unbatched_as_gymnasium_does(path, batch, nested):
+    pair = gym.spaces.Tuple([gym.spaces.Discrete(9)] * 2)
+    space = gym.spaces.Dict(pair=pair) if nested else pair
+    envs = vector(lambda _: Sampled(gym.spaces.Discrete(2), space), 2)
+    actions = {"pair": batch} if nested else batch
+    assert_vector_episodes(*record_vector(envs, path, 3, lambda _: actions))
+
+
+def test_final_observations_given_as_nested_lists_are_not_transposed(path):
+    space = gym.spaces.Dict(pair=gym.spaces.Tuple([gym.spaces.Discrete(9)] * 2))
+    scripts = [[{"pair": [0, 0]}, {"pair": last}] for last in ([1, 2], [3, 4])]
+    envs = vector(lambda index: Scripted(space, scripts[index]), 2, "same_step")
+    dataset, _ = record_vector(envs, path, 1, mode="same_step")
+    assert [[part[-1] for part in ep.observations["pair"]] for ep in dataset] == [[1, 2], [3, 4]]
+
+
+def test_outputs_attached_before_a_full_reset_are_dropped(path):
+    with recorder.record(vector(lambda _: Count(1), 2), path) as envs:
+        envs.reset()
+        recorder.attach(envs, value=np.ones(2))
+        drive(envs, 1)
+    assert [episode.extras for episode in recorder.load(path)] == [{}, {}]

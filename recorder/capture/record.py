@@ -38,6 +38,9 @@ def record(
         adapter = RecordedAtariEnv if is_atari(env) else RecordedVectorEnv
         return adapter(env, path, infos, metadata, autoreset)
     if isinstance(env, gym.Env):
+        for name in ("observation_space", "action_space"):
+            if getattr(env, name, None) is None:
+                raise ContractError(f"{env} has no {name}. Declare one before recording it.")
         return RecordedEnv(env, path, infos, metadata, autoreset)
     raise ContractError(
         f"Cannot record a {type(env).__name__}. Supported are gymnasium.Env and "

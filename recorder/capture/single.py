@@ -19,6 +19,8 @@ from recorder.core.pieces import NO_FINAL, RNG_SPEC, interruption, rng_state, st
 from recorder.store.recording import Recording
 
 _INTERRUPTION = interruption(np.zeros(1))
+# Earlier vector envs write their mode into the metadata of their sub-envs' class.
+_METADATA_IS_THE_ENVS_OWN = tuple(map(int, gym.__version__.split(".")[:2])) >= (1, 4)
 
 
 class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
@@ -36,7 +38,8 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         wrappers = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.Autoreset))
         self._autoreset_wrapper = next(wrappers, None)
         certain: Mode | None = None if self._autoreset_wrapper is None else "next_step"
-        self._mode = choose_mode(autoreset, certain, env.metadata.get("autoreset_mode"))
+        declared = env.metadata.get("autoreset_mode") if _METADATA_IS_THE_ENVS_OWN else None
+        self._mode = choose_mode(autoreset, certain, declared)
         self._keeps_infos = infos
         self._base = env.unwrapped
         self._has_ended = False

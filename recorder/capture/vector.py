@@ -83,6 +83,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             if before:  # some native envs ignore the mask
                 mask |= _changed_rows(before, observations)
             self._stream.interrupt(mask)
+            if mask.all():
+                self._extras = None
             columns = {**self._infos(result[1], mask), **self._random_states.take_columns()}
             self._stream.start(mask, observations, {**columns, **starts})
             if self._due is not None and not self._reset_stays_due:

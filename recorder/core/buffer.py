@@ -136,13 +136,18 @@ class EpisodeBuffer:
             freeze_tree(info, "infos") if info else _NOTHING,
             action if freeze_action is None else freeze_action(action),
             reward if type(reward) is float else _freeze_reward(reward),
-            freeze_tree(extras, "extras") if extras else _NOTHING,
+            freeze_tree(extras, "extras") if extras is not None else _NOTHING,
         )
         if layout.lacks_a_space:
             _check_against_previous(layout, buffer._last)
         buffer._format = layout
         buffer._length = self._length + 1
-        buffer._ending = ending_flags(terminated, truncated) if terminated or truncated else 0
+        try:
+            buffer._ending = ending_flags(terminated, truncated) if terminated or truncated else 0
+        except (ValueError, RuntimeError) as error:  # NumPy's and torch's word for a batch
+            raise ContractError(
+                f"terminated and truncated must be one flag each: {error}"
+            ) from None
         return buffer
 
     def __len__(self) -> int:
@@ -228,6 +233,12 @@ class EpisodeBuffer:
     def _in_format(self, layout: Format) -> "EpisodeBuffer":
         """The same steps, with the samples that had no space checked against those of `layout`."""
         own = self._format
+        if not own.lacks_a_space:
+            return self
+        if any(space is not None for space in own.spaces):
+            # Frozen samples are in the key order of their own space, so that one has to stack them.
+            pairs = zip(own.spaces, layout.spaces, strict=True)
+            layout = Format(*(theirs if ours is None else ours for ours, theirs in pairs))
         observation = layout.freeze_observation if own.observation is None else _same
         action = layout.freeze_action if own.action is None and layout.freeze_action else _same
         rows = [

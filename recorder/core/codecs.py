@@ -23,7 +23,15 @@ from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze_value, stack_values
 from recorder.core.names import Position, child
 from recorder.core.spaces import Space, is_array_space
-from recorder.core.values import MAX_DEPTH, Array, count_rows, numeric_array, object_array, to_json
+from recorder.core.values import (
+    MAX_DEPTH,
+    Array,
+    count_rows,
+    is_array,
+    numeric_array,
+    object_array,
+    to_json,
+)
 
 # Leaf name to (n, ...) numbers or (n,) objects. The arrays may still belong to the caller.
 Leaves: TypeAlias = dict[str, Array]
@@ -52,6 +60,10 @@ class Codec(ABC):
     def pack(self, leaves: Leaves) -> Columns:
         """Copy what `split` gave into columns for the journal."""
         return {name: leaf.column(leaves[name]) for name, leaf in self.leaves.items()}
+
+    def as_tree(self, batch: Any) -> Any:
+        """A vector env's actions, in which a list or array under a Tuple space has a part a row."""
+        return batch
 
     def _check_rows(self, batch: Any, rows: int) -> None:
         if (count := count_rows(batch)) != rows:
@@ -263,7 +275,8 @@ class Container(Codec):
     def _checked(self, value: Any) -> Any:
         """`value` as a plain tuple or dict with exactly the space's keys."""
         if self._is_tuple:
-            if isinstance(value, tuple | list | np.ndarray) and len(value) == len(self._parts):
+            is_sequence = isinstance(value, tuple | list) or is_array(value)
+            if is_sequence and count_rows(value) == len(self._parts):
                 return tuple(value)
             wanted = f"a tuple of {len(self._parts)}"
             raise ContractError(f"{self.name} must be {wanted}, but is {value!r:.80}. {_REMEDY}")
@@ -281,11 +294,19 @@ class Container(Codec):
             columns.update(part.stack(rows))
         return columns
 
+    def as_tree(self, batch: Any) -> Any:
+        if self._lists_samples(batch) and not (self._is_tuple and len(batch) == len(self._parts)):
+            return batch
+        batch = self._checked(batch)
+        tree = {key: part.as_tree(batch[key]) for key, part in self._parts.items()}
+        return tuple(tree.values()) if self._is_tuple else tree
+
     def split(self, batch: Any, rows: int) -> Leaves:
-        if self._lists_samples(batch, rows):
+        if self._lists_samples(batch):
             self._check_rows(batch, rows)
             samples = [self._checked(sample) for sample in batch]
-            batch = {key: [sample[key] for sample in samples] for key in self._parts}
+            # In object arrays, which no Tuple further down can take for a list of its parts.
+            batch = {key: object_array(sample[key] for sample in samples) for key in self._parts}
         else:
             batch = self._checked(batch)
         leaves: Leaves = {}
@@ -293,13 +314,15 @@ class Container(Codec):
             leaves.update(part.split(batch[key], rows))
         return leaves
 
-    def _lists_samples(self, batch: Any, rows: int) -> bool:
+    def _lists_samples(self, batch: Any) -> bool:
         if isinstance(batch, list) and self._is_tuple:  # Gymnasium also takes a list of parts
             return len(batch) != len(self._parts) or all(type(item) is tuple for item in batch)
-        return isinstance(batch, list | np.ndarray)
+        return isinstance(batch, list | np.ndarray) and count_rows(batch) is not None
 
 
 def make_codec(name: str, space: Space, depth: int = 0) -> Codec:
+    if not isinstance(space, spaces.Space):
+        raise ContractError(f"The space of {name} must be a Gymnasium space, not {space!r:.80}.")
     if depth > MAX_DEPTH:
         raise ContractError(f"{name:.80} is nested more than {MAX_DEPTH} levels deep.")
     parts: dict[Any, Codec]

@@ -27,6 +27,8 @@ from recorder.core.values import (
     Array,
     Tree,
     count_rows,
+    has_masked_items,
+    is_array,
     numeric_array,
     object_array,
     read_only,
@@ -90,14 +92,19 @@ def freeze_value(value: Any, strict_name: str | None = None) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     array = numeric_array(value)
-    if array is None or (isinstance(value, list | tuple) and not _is_exact(array)):
-        return to_json(value, strict_name)
-    return array.copy()
+    if array is not None and (
+        array is value or (not has_masked_items(value) if is_array(value) else _is_exact(array))
+    ):
+        return array.copy()
+    return to_json(value, strict_name)
 
 
 def _is_exact(array: Array) -> bool:
     """Whether NumPy can be trusted to have kept the numbers that it stacked into `array`."""
-    return array.size > 0 and (array.dtype.kind != "f" or not (np.abs(array) >= 2.0**53).any())
+    if array.dtype != np.float64:  # the only dtype that it rounds integers into
+        return array.size > 0
+    huge = np.abs(array) >= 2.0**53
+    return array.size > 0 and (not huge.any() or bool(np.isinf(array[huge]).all()))
 
 
 def stack_values(values: Sequence[Any], present: Array | None = None) -> Column:

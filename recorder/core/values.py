@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -18,6 +19,8 @@ Tree: TypeAlias = Any
 NUMERIC_KINDS = "biufc"
 NUMBER_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})
 MAX_DEPTH = 64
+_SEQUENCES = list, tuple, deque
+_NUMBERS_AND_SEQUENCES = int, float, complex, *_SEQUENCES
 
 
 def to_numpy(value: Any) -> Array:
@@ -27,11 +30,16 @@ def to_numpy(value: Any) -> Array:
     """
     if type(value) is not np.ndarray:
         if hasattr(value, "detach"):
-            value = value.detach().cpu()
+            value = value.detach()
             if value.is_floating_point() and str(value.dtype).startswith(_TORCH_ONLY_FLOATS):
                 value = value.float()
-            value = value.numpy()
-        value = np.asarray(value)
+            value = value.numpy(force=True)
+        try:
+            value = np.asarray(value)
+        except (RuntimeError, TypeError):
+            if not isinstance(value, _SEQUENCES):
+                raise
+            value = np.asarray([to_numpy(item) for item in value])  # tensors that NumPy cannot read
     dtype = value.dtype
     if dtype.isbuiltin == 2:  # registered by another library
         value = value.astype(np.float32)
@@ -45,7 +53,7 @@ _TORCH_ONLY_FLOATS = ("torch.bfloat", "torch.float8")
 
 def numeric_array(value: Any) -> Array | None:
     """`to_numpy(value)` if that gives numbers, otherwise None."""
-    if not isinstance(value, list | tuple | int | float | complex) and not is_array(value):
+    if not isinstance(value, _NUMBERS_AND_SEQUENCES) and not is_array(value):
         return None
     try:
         array = to_numpy(value)
@@ -110,17 +118,19 @@ def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] 
             if all(isinstance(key, str) and not key.startswith("$") for key in value):
                 return dict(items)
             return {"$dict": [[tagged(key, strict_name, parents), item] for key, item in items]}
-        if isinstance(value, list | tuple | set | frozenset):
+        if isinstance(value, list | tuple | deque | set | frozenset):
             members = [tagged(item, strict_name, parents) for item in value]
             if isinstance(value, tuple):
                 return {"$graph" if isinstance(value, GraphInstance) else "$tuple": members}
-            return members if isinstance(value, list) else {"$set": members}
+            return members if isinstance(value, list | deque) else {"$set": members}
         if isinstance(value, np.bool_ | np.int64):
             return value.item()
         if isinstance(value, np.generic) and value.dtype.char in "bhiBHILQef":
             return {"$scalar": [value.dtype.str, tagged(value.item())]}
+        if has_masked_items(value):
+            return tagged(value.tolist(), strict_name, parents)
         if (array := _any_array(value)) is not None:
-            if array.dtype.kind in "OV":
+            if array.dtype.kind in "OVT":  # their bytes are pointers, or need more than a dtype
                 return tagged(array.tolist(), strict_name, parents)
             data = base64.b64encode(array.tobytes()).decode()
             return {"$array": [array.dtype.str, list(array.shape), data]}
@@ -129,11 +139,19 @@ def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] 
             f"{strict_name} holds a {type(value).__name__}, which has no array, text or JSON "
             "form. Convert it in a wrapper beneath the recorder."
         )
-    return repr(value)
+    try:
+        return repr(value)
+    except Exception:  # a half-built or closed object
+        return object.__repr__(value)
+
+
+def has_masked_items(value: Any) -> bool:
+    """Such an array is kept as a list with None in their places."""
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def _any_array(value: Any) -> Array | None:
-    return np.asarray(value) if isinstance(value, np.ndarray) else numeric_array(value)
+    return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else numeric_array(value)
 
 
 def _untag(document: dict[str, Any]) -> Any:

@@ -63,7 +63,7 @@ class BatchStream:
         recording.buffer = BatchBuffer()
 
     def copy_actions(self, actions: Any) -> Columns:
-        return self.action.pack(self.action.split(actions, self.size))
+        return self.action.pack(self.action.split(self.action.as_tree(actions), self.size))
 
     def flags(self, terminated: Any, truncated: Any) -> tuple[Array, Array]:
         return (
