@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 
+import h5py
 import pytest
 from helpers import (
     assert_episodes,
@@ -211,3 +212,90 @@ def test_several_processes_append_while_another_reads(path):
     dataset = recorder.load(path)
     assert len(dataset) == 300
     assert_nothing_lost(dataset, Counter({0: 100, 1: 100, 2: 100}))
+
+
+@pytest.mark.parametrize("call", ["env.close()", "recorder.flush(env)"])
+def test_a_signal_handler_may_close_or_flush_in_the_middle_of_a_write(path, call):
+    script = f"""
+        import os, signal, sys
+        import recorder, recorder.store.recording
+        from envs import Stamp, stamp_policy
+        from helpers import play
+
+        def handle(*_):
+            {call}
+            sys.exit()
+
+        def signalled_write(*arguments):
+            os.pwritev = write
+            signal.raise_signal(signal.SIGTERM)
+
+        signal.alarm(20)  # ends a deadlock
+        signal.signal(signal.SIGTERM, handle)
+        recorder.store.recording._SPILL_SECONDS = 60  # so that only this thread writes
+        env = recorder.record(Stamp(), sys.argv[1])
+        play(env, 2, stamp_policy)
+        write, os.pwritev = os.pwritev, signalled_write
+        play(env, 1, stamp_policy)
+    """
+    assert run_child(script, path) == (0, "")
+    assert_episodes(recorder.load(path), played_stamps(3))
+
+
+# Holds the sealing thread up while it has a shard open, and calls `meanwhile` in the main thread.
+WHILE_SEALING = """
+    import os, signal, sys, threading, time
+    import recorder, recorder.store.journal
+    from recorder.store.shard_writer import _ShardFile
+    from envs import Stamp, stamp_policy
+    from helpers import play
+
+    is_open, add = threading.Event(), _ShardFile.add
+
+    def slow_add(*arguments):
+        entry = add(*arguments)
+        if not is_open.is_set():
+            is_open.set()
+            meanwhile()
+            time.sleep(0.3)
+        return entry
+
+    _ShardFile.add = slow_add
+    env = recorder.record(Stamp(), sys.argv[1])
+    play(env, 2, stamp_policy)
+"""
+
+
+def test_a_child_forked_while_a_shard_is_open_does_not_write_into_it(path):
+    script = """
+    meanwhile = lambda: None
+    recorder.store.journal.SEGMENT_BYTES = 1
+    play(env, 1, stamp_policy)
+    is_open.wait()
+    wait, go = os.pipe()
+    if not os.fork():
+        os.read(wait, 1)
+        sys.exit()
+    env.close()
+    os.write(go, b"!")
+    os.wait()
+    """
+    assert run_child(WHILE_SEALING + script, path) == (0, "")
+    assert_episodes(recorder.load(path), played_stamps(3))
+    for shard in path.glob("shards/*.h5"):
+        with h5py.File(shard) as file:
+            assert len(file["rewards"]) == file["episodes"]["length"].sum()
+
+
+def test_closing_again_after_ctrl_c_waits_for_the_shards(path):
+    script = """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    meanwhile = lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    try:
+        env.close()
+    except KeyboardInterrupt:
+        env.close()
+        print(os.listdir(sys.argv[1] + "/journal"))
+    """
+    assert run_child(WHILE_SEALING + script, path) == (0, "[]\n")
+    assert_episodes(recorder.load(path), played_stamps(2))

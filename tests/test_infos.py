@@ -1,6 +1,9 @@
 """Infos may gain keys, lose them and change type or shape at any step."""
 
 import threading
+import time
+import tracemalloc
+from collections import deque
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -134,3 +137,60 @@ def test_infos_can_be_left_out(path):
     dataset, played = record_infos(path, [{"x": 1}, {"x": 2}], infos=False)
     assert dataset[0].infos == {}
     assert_episodes(dataset, played, infos=False)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "values",
+    [[0, np.inf], [[1.0, -np.inf], [1.0, 2.0]], [[np.float16(1)], [np.float16(2)]]],
+)
+def test_infinities_and_half_floats_stay_numbers(path, values):
+    column = stored(path, values)
+    assert (column.dtype.kind, column.tolist()) == ("f", values)
+
+
+@pytest.mark.parametrize(
+    ("value", "kept"),
+    [
+        (deque([1, 2]), [1, 2]),
+        (np.ma.array([1, 2], mask=[False, True]), [1, None]),
+        (np.ma.masked, None),
+        (np.datetime64("2020-02-03"), np.datetime64("2020-02-03")),
+    ],
+)
+def test_less_usual_containers_keep_their_values(path, value, kept):
+    first = stored(path, [value, value])[0]
+    assert np.array_equal(first, kept)
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 has no such dtype")
+def test_an_array_of_variable_width_strings_keeps_its_text(path):
+    words = ["a" * 30, "b"]
+    assert stored(path, [np.array(words, "T")] * 2).tolist() == [words, words]
+
+
+def test_an_object_whose_repr_fails_costs_no_step(path):
+    class HalfBuilt:
+        def __repr__(self):
+            return self.missing
+
+    assert "HalfBuilt object" in stored(path, [0, HalfBuilt()])[1]
+
+
+@pytest.mark.parametrize("pause", [0, 0.003], ids=["compressible", "slow"])
+def test_large_infos_do_not_pile_up_in_memory(path, monkeypatch, pause):
+    monkeypatch.setattr("recorder.store.recording._SPILL_SECONDS", 0.001)
+    # Slow steps are written by the timer, and blank frames shrink to nothing in the journal.
+    frame = np.zeros(50_000 if pause else 500_000, np.float32 if pause else np.uint8)
+    value = {str(part): rows for part, rows in enumerate(np.split(frame, 5))}
+    with recorder.record(Count(-1, info=lambda t: value), path) as env:
+        env.reset()
+        tracemalloc.start()
+        try:
+            for _ in range(200):
+                env.step([0.0])
+                time.sleep(pause)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert peak < 30 * frame.nbytes

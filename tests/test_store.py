@@ -31,6 +31,7 @@ from helpers import (
 
 import recorder
 from recorder import DamageError, DatasetError, Episode, RecorderError
+from recorder.store import catalog
 
 FRAME = spaces.Box(0, 255, (64, 64, 3), np.uint8)
 
@@ -417,3 +418,76 @@ def test_h5dump_reads_a_shard(path):
     (shard,) = path.glob("shards/*.h5")
     dump = subprocess.run(["h5dump", shard], capture_output=True, text=True, check=True)
     assert "123.25, 456.5" in dump.stdout
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("dataset.json", "catalog", "catalog/spaces", "catalog/commit-*", "shards", "shards/*"),
+        *("journal", "journal/*", "journal/*/alive", "journal/*/*.open"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*left unsealed")
+def test_a_link_is_neither_read_nor_written_through(path, tmp_path, pattern):
+    record_stamps(tmp_path / "live", 1)
+    abandon(path, Tap(Stamp()), 2)
+    link, outside = next(path.glob(pattern)), tmp_path / "outside"
+    outside.mkdir()
+    link.symlink_to(link.rename(outside / "target"))
+    before = files(outside)
+    with pytest.raises(DatasetError, match="symbolic link"):
+        [episode.observations for episode in recorder.load(path)]
+    with suppress(DatasetError):
+        write(path, [])
+    assert files(outside) == before
+
+
+def test_a_commit_may_not_name_a_file_outside_the_dataset(path, tmp_path):
+    record_stamps(path, 1)
+    (shard,), (commit,) = path.glob("shards/*"), path.glob("catalog/commit-*")
+    _, document, payload = catalog.read_record(commit)
+    outside = shard.rename(tmp_path / shard.name)
+    for name in (str(outside), f"../../{shard.name}"):
+        catalog.write_record(path, commit.name, document | {"shard": name}, bytes(payload))
+        with pytest.raises(DamageError, match=commit.name):
+            recorder.load(path)
+
+
+@pytest.mark.parametrize("name", ["shards", "journal/0123456789abcdef"])
+def test_a_file_in_place_of_a_folder_is_named(path, name):
+    write(path, [])
+    shutil.rmtree(path / name, ignore_errors=True)
+    (path / name).touch()
+    with pytest.raises(DatasetError, match=name):
+        recorder.load(path)
+
+
+def test_a_journal_that_cannot_be_sealed_does_not_stop_later_writers(path):
+    with pytest.raises(DatasetError):  # HDF5 has no room for so many axes
+        write(path, [Episode(**counting(1, infos={"x": np.zeros((2, *[1] * 32))}))])
+    with pytest.warns(UserWarning, match="left unsealed"):
+        assert write(path, [Episode(**counting(2))]).lengths.tolist() == [1, 2]
+
+
+def test_threads_may_share_a_writer_that_is_closed_under_them(path, small_segments):
+    writer, added, errors, busy = recorder.Writer(path), [], [], threading.Event()
+
+    def add(first):
+        try:
+            for start in range(first, first + 100_000):
+                writer.add(Episode(**counting(2, start)))
+                added.append(start)
+                if len(added) > 60:
+                    busy.set()
+        except Exception as error:
+            errors.append(type(error))
+
+    threads = [threading.Thread(target=add, args=(100_000 * n,)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    busy.wait(60)
+    writer.close()
+    for thread in threads:
+        thread.join()
+    assert errors == [DatasetError] * 4
+    assert sorted(episode.actions[0] for episode in recorder.load(path)) == sorted(added)

@@ -71,7 +71,7 @@ def create_dataset(root: Path) -> None:
             temporary.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
     check_dataset(root)
     for name in ("catalog", "journal", "shards"):
-        files.list_names(root / name)  # refuses a link
+        files.check_folder(root / name)
         files.make_folder(root / name)
 
 

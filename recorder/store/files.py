@@ -36,10 +36,15 @@ def _not_followed(path: Path) -> DatasetError:
     )
 
 
-def list_names(folder: Path) -> list[str]:
-    """The visible names in a dataset's subfolder, sorted. A folder that is absent is empty."""
+def check_folder(folder: Path) -> None:
+    """Refuse a link that stands in the place of a dataset's subfolder."""
     if folder.is_symlink():
         raise _not_followed(folder)
+
+
+def list_names(folder: Path) -> list[str]:
+    """The visible names in a dataset's subfolder, sorted. A folder that is absent is empty."""
+    check_folder(folder)
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except FileNotFoundError:
@@ -121,6 +126,7 @@ def locked(path: Path) -> Iterator[None]:
 
 def is_locked(path: Path) -> bool:
     """Whether a process holds the lock. This needs no permission to write."""
+    check_folder(path.parent)
     try:
         descriptor = open_inside(path)
     except FileNotFoundError:

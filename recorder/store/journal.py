@@ -27,6 +27,8 @@ CHECKSUM_BYTES = 8
 _FRAME_BYTES, _SECTION_BYTES = HEADER.size + CHECKSUM_BYTES, SECTION.size
 ALL_BITS = 2**64 - 1
 
+_HELD_UNCOMPRESSED = "infos", "extras"  # by a buffer, which compresses samples as they come
+
 OWNER_LOCK = "alive"
 SEGMENT_NAME = re.compile(r"(?P<number>\d{8,})\.(?:open|(?P<size>\d+)\.synced)")
 
@@ -61,23 +63,22 @@ class Journal:
         self._segment, self._segment_first_row = 0, 0
         self._file: int | None = self._create(0)
         self._synced_segments = 0
-        self._sync_lock = threading.Lock()
+        self.held_bytes = 0
+        """What appended rows took in memory, roughly, since the caller last set this to 0."""
+        self._sync_lock = threading.RLock()  # a signal handler may flush during a flush
 
     def _create(self, number: int) -> int:
         return os.open(self.folder / open_name(number), os.O_WRONLY | os.O_CREAT, 0o666)
 
-    def append(self, buffer: Any, pieces: Sequence[Piece]) -> int:
-        """Write the buffer's new rows and `pieces` as one record: all of them survive, or none.
-
-        Returns the record's size.
-        """
+    def append(self, buffer: Any, pieces: Sequence[Piece]) -> None:
+        """Write the buffer's new rows and `pieces` as one record: all of them survive, or none."""
         if self._position is not self._written:
             self.settle()
         offset, rows_before, closes_before, defined, mark, _ = self._position
         if buffer is not None:
             pieces, mark = [*buffer._pieces(mark), *pieces], buffer._last
         if not pieces:
-            return 0
+            return
         columns, pack = self._columns, SECTION.pack
         table: list[Any] = [b""]
         data: list[Any] = []
@@ -93,7 +94,10 @@ class Journal:
                     count = span = length // row_bytes
                 else:
                     count = span = len(values)
-                    values = _with_sizes(values) if type(values) is list else values
+                    if type(values) is list:
+                        values = _with_sizes(values)
+                        if spec.encoding == "zstd" and name.startswith(_HELD_UNCOMPRESSED):
+                            self.held_bytes += count * row_bytes
                     length = len(values) if type(values) is bytes else count * row_bytes
                 if present is not None and len(present) != count:
                     span = len(present)
@@ -115,10 +119,10 @@ class Journal:
         record = body, xxh3_64_digest(body)
         rows += rows_before
         self._position = offset + size, rows, closes_before + closes, len(columns), mark, record
+        self.held_bytes += size
         self.settle()
         if offset + size >= SEGMENT_BYTES or rows - self._segment_first_row >= SEGMENT_ROWS:
             self._rotate()
-        return size
 
     def settle(self) -> None:
         """Make sure that the latest record is in the file."""
@@ -150,12 +154,12 @@ class Journal:
     def sync_finished_segments(self) -> int:
         """Make full segments survive a power cut, and say so in their names. Returns how many."""
         with self._sync_lock:
-            while self._synced_segments < self._segment:
-                path = self.folder / open_name(self._synced_segments)
+            for number in range(self._synced_segments, self._segment):
+                path = self.folder / open_name(number)
                 if path.exists():  # unless Ctrl-C came just after the rename
                     files.sync(path)
                     os.rename(path, path.with_suffix(f".{path.stat().st_size}.synced"))
-                self._synced_segments += 1
+                self._synced_segments = number + 1
             return self._synced_segments
 
     def sync(self) -> None:

@@ -33,6 +33,10 @@ _SPILL_STEPS = 1024
 _open_recordings: set["Recording"] = set()
 
 
+class _Worker(threading.Thread):
+    """A thread that works behind a recording."""
+
+
 class Recording:
     """The one path from steps to disk, which every adapter and the Writer feed.
 
@@ -52,6 +56,8 @@ class Recording:
         """The recording closes by itself once `owner` is gone, or the interpreter exits."""
         if metadata is not None and not isinstance(metadata, Mapping):
             raise ContractError(f"metadata must be a dict, not {type(metadata).__name__}.")
+        if not isinstance(path, str | os.PathLike):
+            raise ContractError(f"path must name a folder, but is {path!r:.80}.")
         self.root = Path(path).expanduser().absolute()
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
         self.limit = 8  # until a spill shows how large steps are
@@ -68,15 +74,15 @@ class Recording:
             )
         except OSError as error:
             raise DatasetError(f"Cannot record to {self.root}: {error}") from error
-        self._lock = threading.Lock()
+        self._lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
         self._failure: BaseException | None = None
         self._failure_was_raised = False
         self._refusal: str | None = None
-        self._stopped = threading.Event()
-        self._sealing = threading.Thread(target=self._seal, name="recorder-seal", daemon=True)
-        self._sealing.start()
-        threading.Thread(target=self._tick, name="recorder-spill", daemon=True).start()
+        # Not `Thread.join`, which takes the thread for ended once Ctrl-C has cut it short.
+        self._closed = threading.Event()
         _open_recordings.add(self)
+        _Worker(target=self._seal, name="recorder-seal", daemon=True).start()
+        _Worker(target=self._tick, name="recorder-spill", daemon=True).start()
         weakref.finalize(owner, self._requests.put, "close").atexit = False
 
     def declare(self, observation_space: Space, action_space: Space) -> None:
@@ -102,21 +108,21 @@ class Recording:
 
         Unless `keep_going`, the buffer is dropped. `quietly` leaves a failure for the next call.
         """
-        buffer = self.buffer
-        if self._refusal is None:
-            with self._lock:
+        with self._lock:
+            buffer, journal, refusal = self.buffer, self._journal, self._refusal
+            if refusal is None:
                 try:
-                    size = self._journal.append(buffer, pieces)
+                    journal.append(buffer, pieces)
                 except OSError as error:
                     self._fail(error)
-                    size = 0
-            if not keep_going:
-                self.buffer = None
-            elif buffer is not None and self._failure is None:
-                self.buffer = buffer._continued()
-                if size:
-                    self.limit = min(_SPILL_BYTES * buffer._length // size + 1, _SPILL_STEPS)
-        if self._failure is not None or self._refusal is not None:
+                if not keep_going:
+                    self.buffer = None
+                elif buffer is not None and self._failure is None:
+                    self.buffer = buffer._continued()
+                    if held := journal.held_bytes:
+                        self.limit = min(_SPILL_BYTES * buffer._length // held + 1, _SPILL_STEPS)
+                journal.held_bytes = 0
+        if self._failure is not None or refusal is not None:
             self.limit = 0
             if not quietly:
                 self.check()
@@ -124,28 +130,41 @@ class Recording:
     def flush(self) -> None:
         """Make every step so far survive a power cut."""
         self.check()
+        is_mid_write = self._lock._is_owned()  # so this is a signal handler
         with self._lock:
             try:
-                self._journal.append(self.buffer, ())
-                self._journal.sync()
+                if self._refusal is None:
+                    if not is_mid_write:
+                        self._journal.append(self.buffer, ())
+                    self._journal.sync()
             except OSError as error:
                 self._fail(error)
         self.check()
 
     def close(self) -> None:
         """Seal everything. A running episode is stored as interrupted."""
-        if self._sealing.is_alive():
-            self._requests.put("close")
-            self._sealing.join()
+        self._requests.put("close")
+        # A signal handler or a `__del__` can get here from within the work that closing waits for.
+        if not (self._lock._is_owned() or isinstance(threading.current_thread(), _Worker)):
+            if self._refusal is None:
+                self._stop()  # here, since other threads could keep the sealer from catching up
+            self._closed.wait()
         if not self._failure_was_raised:
             self._raise_failure()
+
+    def _stop(self) -> None:
+        """Write the last steps, and refuse any more."""
+        with self._lock:
+            self._refusal, self.limit = "is closed.", 0
+            self._attempt(self._journal.append, self.buffer, ())
+            self.buffer = None
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
         self.limit = 0  # sends the caller's next step to `spill`, which raises
 
     def _tick(self) -> None:
-        while not self._stopped.wait(_SPILL_SECONDS):
+        while not self._closed.wait(_SPILL_SECONDS):
             with self._lock:
                 try:
                     if self._refusal is None:
@@ -159,17 +178,14 @@ class Recording:
         while self._requests.get() != "close":
             if self._failure is None:
                 self._attempt(lambda: sealer.seal_synced(self._journal.sync_finished_segments()))
-        with self._lock:
-            self._refusal, self.limit = "is closed.", 0
-            self._attempt(self._journal.append, self.buffer, ())
-            self._attempt(self._journal.sync)
-            self.buffer = None
-        self._stopped.set()
+        self._stop()
+        self._attempt(self._journal.sync)
         if self._failure is None:
             self._attempt(sealer.seal_synced, self._journal.sync_finished_segments())
         if self._failure is None:  # otherwise the journal stays, for readers and the next writer
             self._attempt(sealer.finish)
-        self._journal.release()
+        self._attempt(self._journal.release)
+        self._closed.set()
         _open_recordings.discard(self)
 
     def _attempt(self, work: Any, *arguments: Any) -> None:
@@ -181,6 +197,8 @@ class Recording:
     def _disown(self) -> None:
         self._refusal = "belongs to the parent process. Call `record` in the child instead."
         self._failure, self.buffer, self.limit = None, None, 0
+        self._lock, self._closed = threading.RLock(), threading.Event()  # their threads are gone
+        self._closed.set()
         self._journal.release()
 
     def __reduce__(self) -> Any:
@@ -211,7 +229,7 @@ def _close_all() -> None:
     for recording in recordings:
         recording._requests.put("close")
     for recording in recordings:
-        recording._sealing.join()
+        recording._closed.wait()
     for recording in recordings:
         recording.close()
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from recorder.core.errors import RecorderError
 from recorder.core.values import Array
 from recorder.store import catalog, files
 from recorder.store.cutter import Cutter
@@ -88,7 +87,7 @@ def seal_dead_journals(root: Path) -> None:
                 _seal_dead_journal(root, folder)
         except FileNotFoundError:
             pass  # another writer got there first
-        except (RecorderError, OSError) as error:
+        except Exception as error:  # it would otherwise stop every later writer too
             warnings.warn(f"{folder} was left unsealed: {error}", stacklevel=1)
 
 

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,15 @@ from recorder.store.table import episode_id
 _ZSTANDARD_FILTER = 32015
 _BLOCK_BYTES = 1 << 16
 _COPY_BYTES = 1 << 24
+
+# A fork waits until no shard is open. The child's HDF5 would flush its stale copy when it exits.
+# The lock is reentrant so that, if Ctrl-C cuts that wait short, the fork cannot release it.
+_open_shard = threading.RLock()
+os.register_at_fork(
+    before=_open_shard.acquire,
+    after_in_parent=_open_shard.release,
+    after_in_child=_open_shard._at_fork_reinit,  # type: ignore[attr-defined]
+)
 
 
 def write_shard(
@@ -43,7 +54,7 @@ def write_shard(
     with files.publishing(root / "shards" / f"{name}.h5", scratch) as temporary:
         # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
         options = {"libver": ("v110", "v110"), "alignment_interval": 16, "locking": False}
-        with h5py.File(temporary, "w", **options) as file:
+        with _open_shard, h5py.File(temporary, "w", **options) as file:
             shard = _ShardFile(file, columns)
             layout = {n: entry for n, get in columns.items() if (entry := shard.add(n, get()))}
             described = {"format": catalog.FORMAT, "version": catalog.VERSION, **header}
