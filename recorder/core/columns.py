@@ -98,7 +98,7 @@ def decode(spec: Spec, values: Any) -> Array:
     if spec.encoding == "json":
         return object_array(map(from_json, values))
     rows = np.empty((len(values), *spec.shape), spec.dtype)
-    decompress_into(values, rows)
+    decompress_into(values, rows, range(len(values)))
     return rows
 
 

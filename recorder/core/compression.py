@@ -1,7 +1,10 @@
 """Lossless compression of large rows, such as camera frames, one Zstandard frame a row."""
 
+import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,10 @@ import zstandard
 
 from recorder.core.errors import DamageError
 from recorder.core.values import Array
+
+_BYTES_A_THREAD = 1 << 20
+# Beyond a few, threads only queue for the interpreter's lock between frames.
+_MOST_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class _Contexts(threading.local):
@@ -31,13 +38,31 @@ def compress(row: Array) -> bytes:
     return _contexts.compress(np.ascontiguousarray(row).data)
 
 
-def decompress_into(frames: Iterable[bytes], rows: Iterable[Array]) -> None:
-    """Decode each frame straight into its contiguous row."""
-    reader = _contexts.decompressor.stream_reader
-    for frame, row in zip(frames, rows, strict=True):
+def decompress_into(frames: Sequence[bytes], rows: Array, places: Sequence[int]) -> None:
+    """Decode each frame straight into `rows[place]`, on several cores if there are many."""
+    # All threads draw from one iterator, so a helper that starts late holds nobody up.
+    work = iter(list(zip(frames, places, strict=True)))
+    threads = min(len(frames) * rows[:1].nbytes // _BYTES_A_THREAD, _MOST_THREADS)
+    helpers = [_pool(os.getpid()).submit(_decode, work, rows) for _ in range(threads - 1)]
+    _decode(work, rows)
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@lru_cache(maxsize=1)
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "recorder-decode")
+
+
+def _decode(work: Iterator[tuple[bytes, int]], rows: Array) -> None:
+    reader, size = _contexts.decompressor.stream_reader, rows[:1].nbytes
+    target = rows.reshape(-1).view(np.uint8).data
+    for frame, place in work:
         try:
-            filled = reader(frame).readinto(row.data)
+            filled = reader(frame).readinto(target[place * size : (place + 1) * size])
         except zstandard.ZstdError as error:
             raise DamageError(f"a compressed frame cannot be decoded: {error}") from error
-        if filled != row.nbytes:
-            raise DamageError(f"a compressed frame holds {filled} bytes, not {row.nbytes}")
+        if filled != size:
+            raise DamageError(f"a compressed frame holds {filled} bytes, not {size}")

@@ -1,7 +1,7 @@
 """Mapping over pytrees of NumPy, torch and JAX arrays, without importing torch or JAX."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ def snapshot(tree: Tree) -> Tree:
 
 
 def _copy_leaf(leaf: Any) -> Any:
-    if is_tensordict(leaf):
+    if isinstance(leaf, Mapping):  # one that optree does not know, such as a TensorDict
         return snapshot(dict(leaf.items()))
     if isinstance(leaf, np.generic) or not is_array(leaf):
         return leaf
@@ -91,8 +91,13 @@ def check_same_outline(name: str, first: Tree, other: Tree) -> None:
             raise ContractError(f"{name}/{key} {fault}. Every step must have the same leaves.")
         for key in first:
             check_same_outline(f"{name}/{key}", first[key], other[key])
-    elif isinstance(first, np.ndarray) and np.shape(other) != first.shape:
+    elif (wanted := _shape(first)) not in (None, found := _shape(other)):
         raise ContractError(
-            f"{name} must have shape {first.shape}, but has shape {np.shape(other)}. "
+            f"{name} must have shape {wanted}, but has shape {found}. "
             "If its size is meant to vary, give the buffer a Sequence space."
         )
+
+
+def _shape(sample: Any) -> tuple[int, ...] | None:
+    array = None if isinstance(sample, tuple) else numeric_array(sample)
+    return None if array is None else array.shape

@@ -73,19 +73,25 @@ class Gatherer:
         """A new array of `rows.shape + spec.shape`, read from the tables."""
         numbers = row_numbers(rows)
         flat = numbers.ravel()
-        is_frames = self.spec.encoding == "zstd"
-        shape = (len(flat), *self.spec.shape)
-        result = np.empty(shape, self.spec.dtype) if is_frames else blank(self.spec, len(flat))
-        missing = np.ones(len(flat), bool)
-        for places, values in self._read(flat):
-            if is_frames:
-                decompress_into(values, map(result.__getitem__, places.tolist()))
-                missing[places] = False
-            else:
+        if self.spec.encoding == "zstd":
+            result = self._take_frames(flat)
+        else:
+            result = blank(self.spec, len(flat))
+            for places, values in self._read(flat):
                 result[places] = self._decoded(values)
-        if is_frames:
-            result[missing] = 0
         return result.reshape(*numbers.shape, *self.spec.shape)
+
+    def _take_frames(self, rows: Array) -> Array:
+        result = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        filled: list[int] = []
+        frames: list[bytes] = []
+        for places, values in self._read(rows):
+            filled += places.tolist()
+            frames += values
+        decompress_into(frames, result, filled)
+        if len(filled) < len(rows):
+            result[np.delete(np.arange(len(rows)), filled)] = 0
+        return result
 
     def _read(self, rows: Array) -> Iterator[tuple[Array, Any]]:
         """Table by table: the places in `rows` that have a value, and those values."""
