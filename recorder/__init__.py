@@ -6,6 +6,7 @@ from recorder.core.boundary import Boundary, resolve_boundary
 from recorder.core.buffer import EpisodeBuffer
 from recorder.core.episode import Episode
 from recorder.core.errors import ContractError, DamageError, DatasetError, RecorderError
+from recorder.core.game import Game
 from recorder.core.padding import Layout, trajectories_to_transitions, transitions_to_trajectories
 from recorder.core.version import __version__
 from recorder.replay.dataset import Dataset, load
@@ -24,6 +25,7 @@ __all__ = [
     "DatasetError",
     "Episode",
     "EpisodeBuffer",
+    "Game",
     "Goals",
     "Layout",
     "Mix",

@@ -94,7 +94,7 @@ def read_record(path):
 def test_blocks_cover_the_shard(dataset):
     (commit,) = (dataset / "catalog").glob("commit-*")
     document, payload = read_record(commit)
-    data = (dataset / "shards" / document["shard"]).read_bytes()
+    data = (dataset / "shards" / document["shards"][0]["file"]).read_bytes()
     start = 0
     for end, checksum in np.frombuffer(payload[47 * len(LENGTHS) :], "<i8,<u8").tolist():
         assert 0 < end - start <= 65536

@@ -13,6 +13,7 @@ from recorder.core.episode import Episode
 from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze as freeze_tree
 from recorder.core.pieces import (
+    CLOSE,
     FIRST,
     REWARDS_SPEC,
     TERMINATED,
@@ -135,7 +136,7 @@ class EpisodeBuffer:
             freeze_observation(next_observation),
             freeze_tree(info, "infos") if info else _NOTHING,
             action if freeze_action is None else freeze_action(action),
-            reward if type(reward) is float else _freeze_reward(reward),
+            reward if type(reward) is float else freeze_reward(reward),
             freeze_tree(extras, "extras") if extras is not None else _NOTHING,
         )
         if layout.lacks_a_space:
@@ -250,32 +251,35 @@ class EpisodeBuffer:
     def _pieces(self, mark: Row | None) -> list[Piece]:
         """The rows after `mark`, as columns."""
         rows = rows_after(self._last, mark)
-        if not rows:
-            return []
-        layout, count = self._format, len(rows)
-        assert layout.observation is not None and layout.action is not None
-        _, observations, infos, actions, rewards, extras = zip(*rows, strict=True)
-        skip = int(rewards[0] is None)
-        sections: list[Section] = [lane_flags(count, FIRST if skip else 0, self._ending)]
-        columns = layout.observation.stack(observations)
-        if any(infos):
-            columns.update(freeform.stack("infos", infos))
-        if skip:
-            columns.update(actions[0])
-        for name, column in columns.items():
-            sections.append((name, 0, column))
-        if count > skip:
-            columns = layout.action.stack(actions[skip:])
-            columns["rewards"] = _reward_column(rewards[skip:])
-            if any(extras):
-                columns.update(freeform.stack("extras", extras[skip:]))
-            for name, column in columns.items():
-                sections.append((name, skip, column))
-        return [(count, 1 if self._ending else 0, sections)]
+        return [piece_of_rows(self._format, rows, self._ending)] if rows else []
 
     def _continued(self) -> "EpisodeBuffer":
         """An empty buffer for the rest of the episode, once these rows are in the journal."""
         return _rebuild(self._format, [], self._ending)
+
+
+def piece_of_rows(layout: Format, rows: Sequence[Row], ending: int) -> Piece:
+    """Consecutive rows of one episode as columns, with `ending` as the flags of the last."""
+    _, observations, infos, actions, rewards, extras = zip(*rows, strict=True)
+    count, skip = len(rows), int(rewards[0] is None)
+    sections: list[Section] = [lane_flags(count, FIRST if skip else 0, ending)]
+    assert layout.observation is not None
+    columns = layout.observation.stack(observations)
+    if any(infos):
+        columns.update(freeform.stack("infos", infos))
+    if skip:
+        columns.update(actions[0])
+    for name, column in columns.items():
+        sections.append((name, 0, column))
+    if count > skip:
+        assert layout.action is not None
+        columns = layout.action.stack(actions[skip:])
+        columns["rewards"] = _reward_column(rewards[skip:])
+        if any(extras):
+            columns.update(freeform.stack("extras", extras[skip:]))
+        for name, column in columns.items():
+            sections.append((name, skip, column))
+    return count, 1 if ending & CLOSE else 0, sections
 
 
 def _same(value: Any) -> Any:
@@ -291,7 +295,7 @@ def _rebuild(layout: Format, rows: Sequence[Row], ending: int) -> EpisodeBuffer:
     return buffer
 
 
-def _freeze_reward(reward: Any) -> Any:
+def freeze_reward(reward: Any) -> Any:
     kind = type(reward)
     if kind is np.float64 or kind is int:
         return float(reward)

@@ -56,6 +56,9 @@ class Episode:
         id: Names a stored episode in every dataset that holds it. None until it is stored.
         env_index: The number of the env, within its vector env.
         ordinal: How many episodes that env had begun before this one, in the same recording.
+        agent: In multi-agent data, the agent's name. Its episode has the game's id, and T may be 0.
+        ticks: (T,) the game's tick at each of an agent's actions. None for a single agent.
+        initial_reward: What an agent was paid before its first action. It counts in its return.
     """
 
     has_final_observation: bool
@@ -64,8 +67,10 @@ class Episode:
     id: str | None = None
     env_index: int = 0
     ordinal: int = 0
+    agent: Any = None
     _columns: Columns  # empty in an episode that JAX rebuilt
     _is_interrupted: bool
+    _terminated: bool
 
     def __init__(
         self,
@@ -101,24 +106,28 @@ class Episode:
 
     @classmethod
     def from_columns(
-        cls, columns: Columns, terminated: bool, truncated: bool, has_final: bool, **identity: Any
+        cls, columns: Columns, steps: int, ending: tuple[bool, bool, bool], **identity: Any
     ) -> "Episode":
-        """An episode that takes over `columns`, and decodes each tree when it is first used."""
+        """An episode that takes over `columns`, and decodes each tree when it is first used.
+
+        `ending` is whether it terminated, was truncated, and has its final observation.
+        """
         episode = cls.__new__(cls)
-        episode._fill(columns, len(columns["rewards"].values), terminated, truncated, has_final)
+        episode._fill(columns, steps, *ending)
         episode.__dict__.update(identity)
         return episode
 
     def _fill(
         self, columns: Columns, steps: int, terminated: bool, truncated: bool, has_final: bool
     ) -> None:
-        running = bytes(steps - 1)
+        running = bytes(steps)
         self.__dict__.update(
             _columns=columns,
             _is_interrupted=not (terminated or truncated),
+            _terminated=terminated,
             has_final_observation=has_final,
-            terminations=np.frombuffer(running + bytes([terminated]), bool),
-            truncations=np.frombuffer(running + bytes([truncated or not terminated]), bool),
+            terminations=np.frombuffer(running + bytes([terminated]), bool)[1:],
+            truncations=np.frombuffer(running + bytes([truncated or not terminated]), bool)[1:],
         )
 
     def _under(self, root: str) -> Columns:
@@ -137,11 +146,11 @@ class Episode:
 
     @cached_property
     def actions(self) -> Tree:
-        return self._tree("actions")
+        return self._tree("actions") if self._under("actions") else read_only(np.empty(0))
 
     @cached_property
     def rewards(self) -> Array:
-        return read_only(self._columns["rewards"].values)
+        return self._tree("rewards") if "rewards" in self._columns else read_only(np.empty(0))
 
     @cached_property
     def infos(self) -> Tree:
@@ -153,7 +162,16 @@ class Episode:
 
     @property
     def end(self) -> End:
-        return "interrupted" if self._is_interrupted else end_of(self.terminations[-1], True)
+        terminated = self.terminations[-1] if len(self) else self._terminated
+        return "interrupted" if self._is_interrupted else end_of(terminated, True)
+
+    @cached_property
+    def ticks(self) -> Array | None:
+        return self._tree("ticks")[:-1] if "ticks" in self._columns else None
+
+    @property
+    def initial_reward(self) -> float:
+        return float(self._start("starts/reward") or 0)
 
     @property
     def seed(self) -> int | None:
@@ -172,13 +190,15 @@ class Episode:
     def __repr__(self) -> str:
         if not self._columns:
             return f"Episode(rewards={self.rewards!r}, ...)"
-        total = self.rewards.sum(dtype=np.float64)
+        total = self.rewards.sum(dtype=np.float64) + self.initial_reward
         return f"Episode(id={self.id!r}, steps={len(self)}, return={total:.6g}, end={self.end!r})"
 
     def piece(self, observation: Codec, action: Codec) -> Piece:
         """The episode as rows for the journal, checked against the codecs' spaces."""
         if not self._columns:
             return _checked(self).piece(observation, action)
+        if self.initial_reward:
+            raise ContractError("A Writer cannot keep an agent's initial reward. Use start_game.")
         steps = len(self)
         last = ending_flags(
             self.terminations[-1], self.end != "interrupted" and self.truncations[-1]

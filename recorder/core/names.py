@@ -16,8 +16,8 @@ from recorder.core.values import Tree, from_json, to_json
 Axis: TypeAlias = Literal["observation", "step", "episode"]
 
 _AXES: dict[str, Axis] = {
-    "observations": "observation",
-    "infos": "observation",
+    **dict.fromkeys(("observations", "infos", "state", "ticks"), "observation"),
+    **dict.fromkeys(("flags", "agents"), "observation"),  # only in a journal
     "starts": "episode",
 }
 _AWKWARD = re.compile(r"[%/\x00-\x1f\ud800-\udfff]|^[\[{.]")

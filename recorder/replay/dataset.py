@@ -1,6 +1,7 @@
 """Dataset: a snapshot of stored episodes, or a view of some of them."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,12 @@ import gymnasium as gym
 import numpy as np
 
 from recorder.core.episode import Episode
+from recorder.core.errors import ContractError
+from recorder.core.game import Game
 from recorder.core.names import root_of
-from recorder.core.spaces import Space, space_from_json
+from recorder.core.spaces import Space, difference, space_from_json
 from recorder.core.values import Array, read_only, untagged
-from recorder.replay import rebuild
+from recorder.replay import games, rebuild
 from recorder.replay.batches import Batches
 from recorder.replay.reader import open_reader
 from recorder.replay.split import assign_parts
@@ -43,7 +46,7 @@ class Dataset(Batches):
     """A fixed sequence of E episodes, from `load`.
 
     An integer index gives an Episode. A slice, a list of indices or an (E,) bool mask gives a
-    view, which is a Dataset too.
+    view, which is a Dataset too. In multi-agent data the episodes are Games and steps are ticks.
     """
 
     def __init__(self, view: View) -> None:
@@ -54,29 +57,67 @@ class Dataset(Batches):
         return len(self._places)
 
     @overload
-    def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
+    def __getitem__(self, index: int | np.integer[Any]) -> Any: ...
     @overload
     def __getitem__(self, index: slice | list[int] | Array) -> "Dataset": ...
-    def __getitem__(self, index: Any) -> "Episode | Dataset":
+    def __getitem__(self, index: Any) -> "Episode | Game | Dataset":
         if isinstance(index, int | np.integer):
             if not -len(self) <= index < len(self):
                 raise IndexError(f"There is no episode {index}: the dataset has {len(self)}.")
-            return self._reader.episode(int(self._places[int(index)]))
+            return self._read(int(self._places[int(index)]))
         if not isinstance(index, slice):
             index = np.asarray(index)
             if index.ndim != 1 or (index.size and index.dtype.kind not in "biu"):
                 raise TypeError("Index a dataset with an integer, a slice, indices or a bool mask.")
             index = index if index.size else index.astype(np.intp)
-        return Dataset(View(self._reader, self._places[index]))
+        return Dataset(self._view.select(index))
 
-    def __iter__(self) -> Iterator[Episode]:
-        return map(self._reader.episode, self._places.tolist())
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._read, self._places.tolist())
+
+    def _read(self, place: int) -> Episode | Game:
+        if self._reader.has_games:
+            return games.read_game(View(self._reader, np.array([place])))
+        return self._reader.episode(place)
 
     def __repr__(self) -> str:
-        return f"Dataset({str(self.path)!r}, episodes={len(self)}, steps={self.total_steps})"
+        counts = f"episodes={len(self)}, steps={self.total_steps}"
+        if self._reader.has_games:
+            counts = f"games={len(self)}, ticks={self.total_steps}"
+        agents = f", agents={self.agents}" if self.agents else ""
+        return f"Dataset({str(self.path)!r}, {counts}{agents})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._view,)
+
+    @property
+    def agents(self) -> list[Any]:
+        """The names of the agents. Empty for single-agent data."""
+        names = self._reader.agent_names
+        keys = (self._view.joint or names) if self._reader.has_games else self._reader.keys
+        return [names[key] for key in keys if key in names]
+
+    def agent(self, *names: Any) -> "Dataset":
+        """An agent's episodes in these games. Several agents with equal spaces are pooled."""
+        keys = self._agent_keys(names)
+        first, *others = (self._reader.snapshot.agents[key] for key in keys)
+        for other in others:
+            for root in first["spaces"].keys() & other["spaces"].keys():
+                if found := difference(root, first["spaces"][root], other["spaces"][root]):
+                    places = f"for {first['name']!r} but", f" for {other['name']!r}"
+                    found = found.replace("in the dataset but", places[0]).removesuffix(" here")
+                    raise ContractError(f"These agents cannot be pooled: {found}{places[1]}.")
+        return Dataset(games.Lineup(self._view, keys).view)
+
+    def joint(self, *names: Any) -> "Dataset":
+        """The same games, whose batches stack only these agents, in this order."""
+        return Dataset(View(self._reader, self._places, self._agent_keys(names)))
+
+    def _agent_keys(self, names: tuple[Any, ...]) -> tuple[int, ...]:
+        keys = games.agent_keys(self._reader, names)
+        if not self._reader.has_games:
+            raise ContractError("This is an agent's view already. Choose agents from the games.")
+        return keys
 
     @property
     def path(self) -> Path:
@@ -105,8 +146,7 @@ class Dataset(Batches):
 
     @property
     def ids(self) -> list[str]:
-        columns = self._per_episode("recording").tolist(), self._per_episode("counter").tolist()
-        return list(map(episode_id, *columns))
+        return list(map(episode_id, *(part.tolist() for part in self._view.ids)))
 
     @property
     def total_steps(self) -> int:
@@ -114,7 +154,7 @@ class Dataset(Batches):
 
     @cached_property
     def observation_space(self) -> Space | None:
-        """None only if nothing has been stored yet."""
+        """For games, a Dict by agent. None only if nothing has been stored yet."""
         return self._space("observations")
 
     @cached_property
@@ -122,9 +162,19 @@ class Dataset(Batches):
         return self._space("actions")
 
     def _space(self, name: str) -> Space | None:
-        spaces = self._reader.snapshot.spaces
-        with parsing(self.path / "catalog" / "spaces"):
-            return None if spaces is None else space_from_json(spaces[name])
+        snapshot, names = self._reader.snapshot, self._reader.agent_names
+        with parsing(self.path / "catalog"):
+            if not names:
+                document = (snapshot.spaces or {}).get(name)
+                return None if document is None else space_from_json(document)
+            spaces = {
+                names[key]: space_from_json(agent["spaces"][name])
+                for key, agent in snapshot.agents.items()
+                if name in agent["spaces"] and names[key] in self.agents
+            }
+        if self._reader.has_games:
+            return gym.spaces.Dict(OrderedDict(spaces))
+        return next(iter(spaces.values()), None)
 
     @property
     def recordings(self) -> list[dict[str, Any]]:
@@ -168,7 +218,7 @@ class Dataset(Batches):
 
     def _leaf_info(self, name: str) -> LeafInfo:
         spec = self._reader.gatherer(name).spec
-        tables = [table for table in self._reader.snapshot.tables if name in table.specs]
+        tables = [table for table in self._reader.tables if name in table.specs]
         counts, sizes = zip(*(table.extent(name) for table in tables), strict=True)
         raw_bytes = sum(counts) * spec.row_bytes if spec.is_array else sum(sizes)
         kind = "array" if spec.is_array else spec.encoding
@@ -179,8 +229,7 @@ class Dataset(Batches):
 
         An episode's part depends on its id and `seed` alone, so it stays as the dataset grows.
         """
-        ids = self._per_episode("recording"), self._per_episode("counter")
-        parts = assign_parts(*ids, shares, seed)
+        parts = assign_parts(*self._view.ids, shares, seed)
         return tuple(self[parts == part] for part in range(len(shares)))
 
     def stats(self, fields: Iterable[str] | None = None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Fields: from the names that a user asks for to the arrays of a batch."""
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,13 +10,15 @@ import optree
 from recorder.core.errors import ContractError
 from recorder.core.names import axis_of, build, is_under, outline, path_of, root_of
 from recorder.core.values import Array
+from recorder.replay.reader import Reader
 from recorder.replay.view import View
+from recorder.store.table import GAME
 
 Batch: TypeAlias = dict[str, Any]
 
 STEP_FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 SEQUENCE_FIELDS = {"mask": "mask", "next_mask": "next_observation_mask"}
-_STORED_ROOTS = ("observations", "actions", "rewards", "infos", "extras")
+_STORED_ROOTS = ("observations", "actions", "rewards", "infos", "extras", "state", "ticks")
 _COMPUTED = (
     "terminations",
     "truncations",
@@ -34,21 +37,53 @@ class Field(NamedTuple):
     column: str | None = None
     group: str = ""
     is_presence: bool = False
+    source: str = ""
 
 
 def available_fields(view: View, **computed: str) -> dict[str, Field]:
     """Every leaf that a batch can have, with these further attributes of Steps."""
     view.check_not_empty()
-    columns = [
-        name for root in _STORED_ROOTS for name in view.reader.names if root_of(name) == root
-    ]
-    return {
-        **{name: Field(axis_of(name), name) for name in columns},
-        **{f"next_{name}": Field(f"next_{axis_of(name)}", name) for name in columns},
+    fields = {
+        **_stored_fields(view),
         **{name: Field(name) for name in _COMPUTED},
         "terminals": Field("terminations"),
         **{name: Field(attribute) for name, attribute in computed.items()},
     }
+    if view.reader.has_games:
+        shared = {*_stored_fields(view), "timesteps", "episodes", "mask", "lengths"}
+        each = {**fields, **_stored_fields(view.source("agents")), "alive": Field("mask")}
+        each["next_mask"] = Field("next_observation_mask")
+        return {
+            name: field
+            if name in shared
+            else field._replace(attribute=f"agents.{field.attribute}", source="agents")
+            for name, field in each.items()
+        }
+    if view.reader.keys != (GAME,):
+        fields["agents"] = Field("agent_numbers")
+        for name, field in _stored_fields(view.games).items():
+            moment = "next_game" if name.startswith("next_") else "game"
+            fields[name] = Field(f"{moment}.observation", field.column, source="games")
+    return fields
+
+
+def _stored_fields(view: View) -> dict[str, Field]:
+    columns = [n for root in _STORED_ROOTS for n in view.reader.names if root_of(n) == root]
+    return {
+        **{name: Field(axis_of(name), name) for name in columns},
+        **{f"next_{name}": Field(f"next_{axis_of(name)}", name) for name in columns},
+    }
+
+
+def default_fields(view: View, usual: tuple[str, ...]) -> list[str]:
+    """Joint batches also say who acted, and have the global state if there is one."""
+    fields = list(usual)
+    if view.reader.has_games:
+        has_next = "next_observations" in usual
+        fields += ["alive", *["next_mask"] * has_next]
+        if "state" in map(root_of, view.reader.names):
+            fields += ["state", *["next_state"] * has_next]
+    return fields
 
 
 def choose_fields(
@@ -59,10 +94,30 @@ def choose_fields(
     if not chosen:
         raise ContractError(f"fields is empty. Choose among: {_listing(available)}.")
     for name, field in list(chosen.items()):
-        is_sparse = field.column is not None and not view.reader.gatherer(field.column).is_dense
-        if is_sparse or field.attribute == "next_step":
+        if field.column is None:
+            continue
+        reader = view.source(field.source).reader
+        if field.source == "agents":
+            _check_alike(reader, field.column)
+        if field.attribute.endswith("next_step") or not reader.gatherer(field.column).is_dense:
             chosen[f"present/{name}"] = field._replace(is_presence=True)
     return chosen
+
+
+def _check_alike(reader: Reader, column: str) -> None:
+    """Refuse to stack agents that have different observations or actions."""
+    if root_of(column) not in ("observations", "actions"):
+        return
+    shapes = {
+        reader.agent_names[table.agent]: getattr(table.specs.get(column), "shape", "absent")
+        for table in reader.tables
+        if table.episodes["length"].any()
+    }
+    if len(set(shapes.values())) > 1:
+        raise ContractError(
+            f"{column} differs between agents: {shapes}. Choose agents that are alike with "
+            "`joint`, or other fields. Samplers with the same seed draw the same ticks."
+        )
 
 
 def as_names(fields: Iterable[str] | None, default: Iterable[str]) -> list[str]:
@@ -81,18 +136,19 @@ class Fields:
         self._takers = [self._taker(chosen[name]) for name in self.names]
 
     def _taker(self, field: Field) -> Callable[[Any], Array]:
-        reader, dtype = self.view.reader, self.dtype
+        view, dtype = self.view.source(field.source), self.dtype
+        reader = view.reader
         take: Callable[[Any], Array] = np.ndarray.copy
         if field.column is not None and field.is_presence:
             take = reader.gatherer(field.column).presence
         elif field.column is not None:
-            take = reader.taker(field.column, self.view.places)
+            take = reader.taker(field.column, view.places)
         return take if dtype is None else lambda rows: _cast(take(rows), dtype)
 
     def locate(self, groups: Mapping[str, Any]) -> Callable[[int], list[Array]]:
         """Given the Steps of M batches, a function that gathers the leaves of any one of them."""
         fields = (self.chosen[name] for name in self.names)
-        rows = [getattr(groups[field.group], field.attribute) for field in fields]
+        rows = [attrgetter(field.attribute)(groups[field.group]) for field in fields]
         plan = list(zip(self._takers, rows, strict=True))
         return lambda number: [take(rows[number]) for take, rows in plan]
 

@@ -27,7 +27,8 @@ class Gatherer:
         if len(specs) > 1:
             specs = {common_spec([table.column(name) for table in holders])}
         (self.spec,) = specs
-        self.is_dense = len(holders) == len(tables) and all(t.is_dense(name) for t in holders)
+        sizes = zip(tables, np.diff(table_starts).tolist(), strict=True)
+        self.is_dense = all(name in t.specs and t.is_dense(name) for t, rows in sizes if rows)
         self.rows = int(table_starts[-1])
         self._ranks: dict[int, Array] = {}
 

@@ -100,7 +100,7 @@ def _make_alike(plans: dict[int, Plan]) -> None:
         own = {n: f for n, f in masks.items() if n.removeprefix("present/") in chosen}
         plan.fields = Fields(view, {**chosen, **own}, dtype)
         specs = {
-            n: view.reader.gatherer(f.column).spec
+            n: view.source(f.source).reader.gatherer(f.column).spec
             for n, f in chosen.items()
             if f.column and not f.is_presence
         }

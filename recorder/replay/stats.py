@@ -11,7 +11,7 @@ from recorder.core.errors import ContractError
 from recorder.core.indexing import starts_of
 from recorder.core.names import axis_of, build, outline, root_of
 from recorder.core.values import Array, Tree
-from recorder.replay.fields import match_fields
+from recorder.replay.fields import as_names, match_fields
 from recorder.replay.reader import Reader
 
 _DEFAULT_FIELDS = ("observations", "actions", "rewards")
@@ -44,7 +44,13 @@ def compute_stats(
 
 def _numeric_leaves(reader: Reader, fields: Iterable[str] | str | None) -> list[str]:
     stored = [name for name in reader.names if axis_of(name) != "episode"]
-    asked = _DEFAULT_FIELDS if fields is None else [fields] if isinstance(fields, str) else fields
+    asked = as_names(fields, ["state"] if reader.has_games else _DEFAULT_FIELDS)
+    if (
+        reader.has_games and not all(str(field).startswith("state") for field in asked)
+    ) or not stored:
+        raise ContractError(
+            "Games have statistics of their state alone. Use ds.agent(name).stats()."
+        )
     names: list[str] = []
     for field in asked:
         numeric = [n for n in match_fields(field, stored) if _is_real(reader.gatherer(n).spec)]

@@ -7,12 +7,13 @@ import numpy as np
 
 from recorder.core.values import Array
 from recorder.replay.joined import PADDING, Rows, Runs, row_numbers
+from recorder.replay.reader import ABSENT
 from recorder.replay.view import View
 
 BatchRows: TypeAlias = Array | list[Rows]
 """Item i holds the rows of batch i."""
 
-EMPTY = -1
+EMPTY = ABSENT
 """The episode number of a row of a batch that holds no episode."""
 
 
@@ -149,10 +150,40 @@ class Steps:
         return self._returns(self._gamma)
 
     def _returns(self, gamma: float) -> Array:
+        return self._view.returns_to_go(gamma)[self._own_rows]
+
+    @property
+    def _own_rows(self) -> Array:
+        """Rows that count the view's steps alone."""
         rows = self._view.own_starts[self.episodes][self._spread] + self._times(self.lengths)
-        return self._view.returns_to_go(gamma)[
-            rows if self._edge else np.where(self.mask, rows, PADDING)
-        ]
+        return rows if self._edge else np.where(self.mask, rows, PADDING)
+
+    @cached_property
+    def agents(self) -> "Steps":
+        """For ticks of games: each agent's step, along a further axis."""
+        lineup, rows = self._view.lineup, self._own_rows
+        episodes, times = (table[rows] for table in lineup.tables)
+        return Steps(lineup.view, episodes, times, gamma=self._gamma)
+
+    @property
+    def agent_numbers(self) -> Array:
+        numbers = self._view.reader.agent_numbers[self._view.places[self.episodes]]
+        return np.where(self.episodes == EMPTY, EMPTY, numbers)
+
+    @cached_property
+    def game(self) -> "Steps":
+        """For an agent's steps: the moment of the game at each observation."""
+        return self._game_at(self.observation)
+
+    @cached_property
+    def next_game(self) -> "Steps":
+        return self._game_at(self.next_observation)
+
+    def _game_at(self, observations: BatchRows) -> "Steps":
+        rows = np.stack([row_numbers(batch) for batch in observations])
+        ticks = self._view.reader.taker("ticks", self._view.places)(rows)
+        episodes = np.where(rows == PADDING, EMPTY, self.episodes[self._spread])
+        return Steps(self._view.games, episodes, ticks, gamma=self._gamma, free=True)
 
 
 def _as_runs(starts: Array, valid: Array) -> list[Rows]:

@@ -16,6 +16,7 @@ from recorder.replay.fields import (
     as_names,
     available_fields,
     choose_fields,
+    default_fields,
 )
 from recorder.replay.sharing import find_rank, find_worker
 from recorder.replay.steps import EMPTY, Steps
@@ -48,13 +49,14 @@ class Trajectories:
     ) -> None:
         size = whole_number("batch_size", batch_size)
         available = available_fields(view, **SEQUENCE_FIELDS, lengths="lengths")
-        asked = [*as_names(fields, _DEFAULT_FIELDS), "mask", "lengths"]
+        asked = [*as_names(fields, default_fields(view, _DEFAULT_FIELDS)), "mask", "lengths"]
         self._buckets = None if length is None else _buckets(length, int(view.lengths.max()))
         self._fields = Fields(view, choose_fields(view, available, asked), dtype)
         self._view, self._time_first, self._gamma = view, not batch_first, fraction("gamma", gamma)
         self._size = size if pad_last else None
         random = np.random.default_rng(seed_number(seed))
         order = random.permutation(len(view)) if shuffle else np.arange(len(view))
+        order = order[view.lengths[order] > 0]  # an agent may never have acted
         if drop_last:
             order = order[: len(order) - len(order) % size]
         if group_by_length:

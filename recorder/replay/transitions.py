@@ -19,6 +19,7 @@ from recorder.replay.fields import (
     as_names,
     available_fields,
     choose_fields,
+    default_fields,
 )
 from recorder.replay.goals import GoalPicker, Goals
 from recorder.replay.joined import PADDING
@@ -53,12 +54,16 @@ class TransitionPlan:
         )
         self._n_step, self._gamma = whole_number("n_step", n_step), fraction("gamma", gamma)
         available = available_fields(view)
+        if view.reader.has_games and (n_step > 1 or goals is not None):
+            raise ContractError(
+                "Joint batches have no n_step or goals. Use ds.agent(name) for those."
+            )
         if n_step > 1:
             for name, field in available.items():
                 if name.startswith("next_") or name in _OF_LAST_STEP:
                     available[name] = field._replace(group="last")
             available.update({name: Field(name, group="sum") for name in ("rewards", "discounts")})
-        asked = as_names(fields, _DEFAULT_FIELDS)
+        asked = as_names(fields, default_fields(view, _DEFAULT_FIELDS))
         self._goals = {name: GoalPicker(view, kind) for name, kind in _named(goals).items()}
         for name in self._goals:
             asked += _add_goal_fields(available, name, asked)

@@ -10,15 +10,39 @@ import numpy as np
 from recorder.core.errors import ContractError, DatasetError
 from recorder.core.indexing import ranges, starts_of
 from recorder.core.values import Array, read_only
-from recorder.replay.reader import Reader, open_reader
+from recorder.replay.games import Lineup
+from recorder.replay.reader import ABSENT, Reader, open_reader
+from recorder.store.table import GAME
 
 
 class View:
     """`places` is (E,): where each episode stands in the reader. The other arrays are (E,) too."""
 
-    def __init__(self, reader: Reader, places: Array) -> None:
-        self.reader, self.places = reader, places
+    def __init__(self, reader: Reader, places: Array, joint: tuple[int, ...] | None = None) -> None:
+        """In a view of games, `joint` has the keys of the agents in a batch. By default, all."""
+        self.reader, self.places, self.joint = reader, places, joint
         self._returns: dict[float, Array] = {}
+
+    def select(self, index: Any) -> "View":
+        return View(self.reader, self.places[index], self.joint)
+
+    @property
+    def ids(self) -> tuple[Array, Array]:
+        return self.per_episode("recording"), self.per_episode("counter")
+
+    @cached_property
+    def games(self) -> "View":
+        """The game of each of an agent's episodes."""
+        reader = self.reader.of((GAME,))
+        return View(reader, reader.find(*self.ids))
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return Lineup(self, self.joint or tuple(self.reader.agent_names))
+
+    def source(self, name: str) -> "View":
+        """The view that holds a field's column: this one, its "games" or its "agents"."""
+        return self if not name else self.games if name == "games" else self.lineup.view
 
     def __len__(self) -> int:
         return len(self.places)
@@ -32,6 +56,8 @@ class View:
                 "There are no episodes to make batches of: the view is empty, and the dataset has "
                 f"{len(self.reader.snapshot.order)}."
             )
+        if not self.lengths.any():
+            raise ContractError("There are no steps to make batches of: the agent never acted.")
 
     @cached_property
     def lengths(self) -> Array:
@@ -87,23 +113,26 @@ class View:
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_spawning = context.get_spawning_popen() is not None
-        ids = self.per_episode("recording"), self.per_episode("counter")
-        shared = self.reader.shareable() if is_spawning else None
-        return _reload, (self.reader.snapshot.root, *ids, shared)
+        reader = self.reader
+        shared = reader.shareable() if is_spawning else []
+        ids = *self.ids, reader.agent_numbers[self.places]
+        # Agents who first appear later must not join these batches.
+        joint = self.joint or (tuple(reader.agent_names) if reader.has_games else None)
+        return _reload, (reader.snapshot.root, reader.keys, joint, ids, shared)
 
 
-def _reload(path: Path, recordings: Array, counters: Array, shared: Any) -> View:
+def _reload(
+    path: Path, keys: tuple[int, ...], joint: Any, ids: tuple[Array, ...], shared: list[Any]
+) -> View:
     """The episodes with these ids, wherever the dataset keeps them by now."""
-    reader = open_reader(path)
-    whole = View(reader, reader.snapshot.order)
-    own_recordings, own_counters = whole.per_episode("recording"), whole.per_episode("counter")
-    indices = np.empty(len(counters), np.intp)
-    for recording in np.unique(recordings):
-        wanted, held = recordings == recording, np.flatnonzero(own_recordings == recording)
-        found = own_counters[held].searchsorted(counters[wanted])
-        if found.max() >= len(held) or (own_counters[held[found]] != counters[wanted]).any():
-            raise DatasetError(f"{path} no longer holds every episode of this snapshot.")
-        indices[wanted] = held[found]
-    if shared is not None:
-        reader.adopt(*shared)
-    return View(reader, whole.places[indices])
+    recordings, counters, agent_numbers = ids
+    reader, places = open_reader(path), np.full(len(counters), ABSENT)
+    if set(keys) <= reader.snapshot.tables.keys():
+        reader = reader.of(keys)
+        for number in range(len(keys)):
+            own = agent_numbers == number
+            places[own] = reader.find(recordings[own], counters[own], number)
+    if (places == ABSENT).any():
+        raise DatasetError(f"{path} no longer holds every episode of this snapshot.")
+    reader.adopt(shared)
+    return View(reader, places, joint)

@@ -19,6 +19,7 @@ from recorder.replay.fields import (
     as_names,
     available_fields,
     choose_fields,
+    default_fields,
     match_fields,
 )
 from recorder.replay.steps import Steps
@@ -50,7 +51,7 @@ class WindowPlan:
         self._gamma = fraction("gamma", gamma)
         self._offsets = {"": np.arange(length) - (length - 1) * pads_left}
         available, masks = available_fields(view, **SEQUENCE_FIELDS), {}
-        asked = [*as_names(fields, STEP_FIELDS), "mask"]
+        asked = [*as_names(fields, default_fields(view, STEP_FIELDS)), "mask"]
         if not isinstance(offsets, Mapping | None):
             raise ContractError("offsets must be a dict from fields to their offsets.")
         # A leaf's own offsets win over those of a prefix.
@@ -68,7 +69,7 @@ class WindowPlan:
         chosen.update({child("masks", prefix): mask for prefix, mask in masks.items()})
         self.fields = Fields(view, chosen, dtype)
         self.rows_per_batch = self._size * max(item.size for item in self._offsets.values())
-        counts = np.maximum(view.lengths - length + 1, 1) if full else view.lengths
+        counts = np.maximum(view.lengths - length + 1, view.lengths > 0) if full else view.lengths
         self._first_anchors = view.lengths - counts if pads_left else np.zeros_like(counts)
         self._picker = Picker(counts, weights)
 

@@ -16,6 +16,8 @@ from recorder.store import files
 
 FORMAT = "episode-recorder"
 VERSION = 1
+MULTI_AGENT: Document = {"multi_agent": True}
+"""The spaces record of a dataset in which each agent has a record of its own."""
 _MARKER = "dataset.json"
 _CHECKSUM_DIGITS = 16
 
@@ -32,6 +34,7 @@ class Catalog:
 
     spaces: Record | None = None
     recordings: list[Record] = field(default_factory=list)
+    agents: list[Record] = field(default_factory=list)
     commits: list[Record] = field(default_factory=list)
 
 
@@ -124,6 +127,8 @@ def read_catalog(root: Path) -> Catalog:
             catalog.commits.append(read_record(folder / name))
         elif name.startswith("recording-"):
             catalog.recordings.append(read_record(folder / name))
+        elif name.startswith("agent-"):
+            catalog.agents.append(read_record(folder / name))
         elif name == "spaces":
             catalog.spaces = read_record(folder / name)
     return catalog
@@ -145,6 +150,13 @@ def declare_spaces(root: Path, spaces: Document) -> None:
 
 
 def check_same_spaces(root: Path, stored: Document, given: dict[str, Any]) -> None:
+    if MULTI_AGENT in (stored, given):
+        if stored != given:
+            kind = "multi-agent" if stored == MULTI_AGENT else "single-agent"
+            raise DatasetError(
+                f"{root} holds {kind} data, and this is not. Record to another path."
+            )
+        return
     for name, space in given.items():
         if found := difference(name, stored[name], space):
             raise DatasetError(

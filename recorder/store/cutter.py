@@ -10,6 +10,7 @@ from recorder.core.errors import damaged
 from recorder.core.indexing import ranges, run_starts, stable_order, starts_of
 from recorder.core.pieces import CLOSE, FIRST, NO_FINAL, SKIP, TERMINATED, TRUNCATED
 from recorder.core.values import Array
+from recorder.store.agents import divide_by_agent
 from recorder.store.journal_table import JournalTable
 from recorder.store.segment import Segment
 from recorder.store.table import EPISODE_DTYPE
@@ -95,8 +96,11 @@ class Cutter:
         counts = self._stretches["count"]
         return float(counts[self._stretches["counter"] != _RUNNING].sum() / max(counts.sum(), 1))
 
-    def take_finished(self, most_rows: int) -> Iterator[JournalTable]:
-        """The finished episodes, as tables of about `most_rows` rows, or of one longer episode."""
+    def take_finished(self, most_rows: int) -> Iterator[list[JournalTable]]:
+        """The finished episodes, in lots of about `most_rows` rows, or of one longer episode.
+
+        A lot is one table, or a table of games followed by one for each agent.
+        """
         counters = self._stretches["counter"]
         finished = self._stretches[counters >= self._first_counter]
         self._stretches = self._stretches[counters == _RUNNING]
@@ -112,7 +116,8 @@ class Cutter:
         for begin, end in itertools.pairwise(bounds):
             first, last = episodes["counter"][[begin, end - 1]]
             chosen = finished[(finished["counter"] >= first) & (finished["counter"] <= last)]
-            yield self._table(episodes[begin:end], chosen)
+            table = self._table(episodes[begin:end], chosen)
+            yield divide_by_agent(table) if table.has_agents else [table.summed()]
 
     def _episodes(self, stretches: Array) -> tuple[Array, Array]:
         """The episodes that have a step, and their stretches."""

@@ -12,7 +12,7 @@ from recorder.core.names import axis_of, root_of
 from recorder.core.values import Array, object_array
 from recorder.store.catalog import parsing
 from recorder.store.segment import Segment, row_dtype, rows_at_every_byte
-from recorder.store.table import row_starts
+from recorder.store.table import GAME, row_starts
 
 _CACHE_BYTES = 1 << 18
 
@@ -79,19 +79,40 @@ class JournalTable:
         orders: Sequence[Array | None],
         sources: Array,
         places: Array,
+        agent: int = GAME,
     ) -> None:
-        self.episodes, self._segments = episodes, segments
+        self.episodes, self._segments, self.agent = episodes, segments, agent
         self._sources, self._places, self._orders = sources, places, orders
         self._selections: dict[str, tuple[Array, list[tuple[int, Any, Array]]]] = {}
         self._columns: dict[str, Column] = {}
-        rewards = self.column("rewards").values[:].astype(np.float64, copy=False)
-        episodes["return"] = np.add.reduceat(rewards, row_starts(episodes["length"], "step")[:-1])
+
+    def part(self, episodes: Array, rows: Array, agent: int) -> "JournalTable":
+        """A table of some of the rows, which make up `episodes`."""
+        sources, places = self._sources[rows], self._places[rows]
+        return JournalTable(episodes, self._segments, self._orders, sources, places, agent).summed()
+
+    def summed(self) -> "JournalTable":
+        """Fill in the episodes' returns."""
+        lengths, returns = self.episodes["length"], self.episodes["return"]
+        if len(rewards := self.find("rewards").values):
+            starts = row_starts(lengths, "step")[:-1][lengths > 0]
+            returns[lengths > 0] = np.add.reduceat(
+                rewards[:].astype(np.float64, copy=False), starts
+            )
+        if self.agent != GAME:
+            _, initial, present = self.find("starts/reward")
+            returns[... if present is None else present] += initial[:]
+        return self
+
+    @property
+    def has_agents(self) -> bool:
+        return any("agents" in segment.numbers for segment in self._segments)
 
     @property
     def names(self) -> list[str]:
         """The segments' columns, some of which may have no value in these episodes."""
         names = dict.fromkeys(name for segment in self._segments for name in segment.numbers)
-        return [name for name in names if name not in ("flags", "lanes")]
+        return [name for name in names if name not in ("flags", "lanes", "agents")]
 
     @cached_property
     def specs(self) -> dict[str, Spec]:

@@ -9,13 +9,15 @@ import numpy as np
 
 from recorder.core.values import Array
 from recorder.store import catalog, files
+from recorder.store.agents import read_agent
 from recorder.store.cutter import Cutter
 from recorder.store.journal import OWNER_LOCK, SEGMENT_NAME
+from recorder.store.journal_table import JournalTable
 from recorder.store.segment import Segment, read_segments, segment_paths
-from recorder.store.shard import Shard
-from recorder.store.shard_writer import write_shard
+from recorder.store.shard import read_shards
+from recorder.store.shard_writer import Written, commit_shards, write_shard
 from recorder.store.snapshot import committed_episodes, journal_folders
-from recorder.store.table import EPISODE_DTYPE
+from recorder.store.table import EPISODE_DTYPE, GAME
 
 _SPENT_PREFIX = ".spent-"
 _SHARD_ROWS = 1 << 19
@@ -67,14 +69,18 @@ class Sealer:
         shutil.rmtree(spent, ignore_errors=True)
 
     def _seal_finished(self) -> None:
-        for table in self._cutter.take_finished(_SHARD_ROWS):
-            record = self._root / "catalog" / f"recording-{self._folder.name}"
-            header = {
-                "spaces": catalog.read_spaces(self._root),
-                "recordings": [catalog.read_record(record).document],
-            }
-            columns = {name: partial(table.find, name) for name in table.names}
-            write_shard(self._root, self._folder, header, table.episodes, columns)
+        for tables in self._cutter.take_finished(_SHARD_ROWS):
+            commit_shards(self._root, [self._write(table) for table in tables])
+
+    def _write(self, table: JournalTable) -> Written:
+        record = self._root / "catalog" / f"recording-{self._folder.name}"
+        header = {
+            "spaces": catalog.read_spaces(self._root),
+            "recordings": [catalog.read_record(record).document],
+            **({} if table.agent == GAME else read_agent(self._root, table.agent) or {}),
+        }
+        columns = {name: partial(table.find, name) for name in table.names}
+        return write_shard(self._root, self._folder, header, table.episodes, columns, table.agent)
 
 
 def seal_dead_journals(root: Path) -> None:
@@ -96,7 +102,7 @@ def _seal_dead_journal(root: Path, folder: Path) -> None:
     if lock is None:
         return
     try:
-        shards = [Shard(root, commit) for commit in catalog.read_catalog(root).commits]
+        shards = read_shards(root, catalog.read_catalog(root).commits)
         Sealer(root, folder, committed_episodes(shards, folder)).finish()
     finally:
         files.unlock(lock)

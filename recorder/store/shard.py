@@ -4,6 +4,7 @@ HDF5's own structures are never parsed here, so they cannot lead to another file
 """
 
 import re
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ from recorder.core.columns import Column, Spec
 from recorder.core.errors import damaged
 from recorder.core.indexing import ranges
 from recorder.core.names import axis_of
+from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import files
 from recorder.store.catalog import Record, parsing
-from recorder.store.table import EPISODE_DTYPE, row_counts
+from recorder.store.table import EPISODE_DTYPE, GAME, row_counts
 
 BLOCK_DTYPE = np.dtype([("end", "<i8"), ("checksum", "<u8")])
 _FILE_NAME = re.compile(r"[0-9a-f-]+\.h5")
@@ -39,20 +41,21 @@ def _mapped(shard: "Shard") -> Any:
 class Shard:
     """A committed shard. Its file is not opened until a column is read."""
 
-    def __init__(self, root: Path, commit: Record) -> None:
+    def __init__(self, root: Path, commit: Record, entry: Document, offset: int) -> None:
+        """`entry` is the shard's in the commit, and its part of the payload begins at `offset`."""
         self._commit = commit
-        with parsing(commit.path):
-            name, count = commit.document["shard"], commit.document["episodes"]
-            if not _FILE_NAME.fullmatch(name):
-                raise ValueError(f"{name!r} is not the name of a shard")
-            self.episodes: Array = np.frombuffer(commit.payload, EPISODE_DTYPE, count)
-            self._blocks = np.frombuffer(commit.payload, BLOCK_DTYPE, offset=self.episodes.nbytes)
-            self._layout: dict[str, Any] = commit.document["columns"]
-            self.size = int(self._blocks["end"][-1])
-            lengths = self.episodes["length"]
-            if lengths.min() < 1 or lengths.max() > self.size or lengths.sum() > self.size:
-                raise ValueError("the episodes' lengths do not fit the shard")
-        self.path = root / "shards" / name
+        if not _FILE_NAME.fullmatch(entry["file"]):
+            raise ValueError(f"{entry['file']!r} is not the name of a shard")
+        self.path: Path = root / "shards" / entry["file"]
+        self.agent = GAME if entry["agent"] is None else int(entry["agent"], 16)
+        self.episodes: Array = np.frombuffer(
+            commit.payload, EPISODE_DTYPE, entry["episodes"], offset
+        )
+        offset += self.episodes.nbytes
+        self._blocks = np.frombuffer(commit.payload, BLOCK_DTYPE, entry["blocks"], offset)
+        self.payload_end = offset + self._blocks.nbytes
+        self._layout: dict[str, Any] = entry["columns"]
+        self.size = int(self._blocks["end"][-1])
         self._columns: dict[str, Column] = {}
 
     @cached_property
@@ -120,6 +123,22 @@ class Shard:
     def is_checked(self, start: int, end: int) -> bool:
         first, last = self._block_ends.searchsorted([start + 1, end]).tolist()
         return not self._unchecked[first : last + 1].any()
+
+
+def read_shards(root: Path, commits: Iterable[Record]) -> list[Shard]:
+    shards = []
+    for commit in commits:
+        with parsing(commit.path):
+            own: list[Shard] = []
+            for entry in commit.document["shards"]:
+                own.append(Shard(root, commit, entry, own[-1].payload_end if own else 0))
+            size = sum(shard.size for shard in own)
+            for shard in own:
+                lengths, least = shard.episodes["length"], int(shard.agent == GAME)
+                if lengths.min() < least or lengths.max() > size or lengths.sum() > size:
+                    raise ValueError("the episodes' lengths do not fit the shard")
+        shards += own
+    return shards
 
 
 class PlainRows:

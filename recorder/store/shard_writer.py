@@ -4,9 +4,9 @@ import itertools
 import json
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -18,7 +18,7 @@ from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import catalog, files
 from recorder.store.shard import BLOCK_DTYPE
-from recorder.store.table import episode_id
+from recorder.store.table import GAME, episode_id
 
 _ZSTANDARD_FILTER = 32015
 _BLOCK_BYTES = 1 << 16
@@ -34,14 +34,22 @@ os.register_at_fork(
 )
 
 
+class Written(NamedTuple):
+    """A shard on disk, and what its commit has to say about it."""
+
+    entry: Document
+    payload: bytes
+
+
 def write_shard(
     root: Path,
     scratch: Path,
     header: Document,
     episodes: Array,
     columns: Mapping[str, Callable[[], Column]],
-) -> None:
-    """Add `episodes` to the dataset.
+    agent: int = GAME,
+) -> Written:
+    """Put `episodes` into a file. They join the dataset when `commit_shards` is called.
 
     Args:
         root: The dataset.
@@ -49,8 +57,10 @@ def write_shard(
         header: The spaces and recordings, which let the shard describe itself.
         episodes: (E,) of EPISODE_DTYPE.
         columns: For each name, a function that gives the Column. One is in memory at a time.
+        agent: The key of the agent whose episodes these are.
     """
     name = episode_id(int(episodes["recording"][0]), int(episodes["counter"][0]))
+    name += "" if agent == GAME else f"-{agent:016x}"
     with files.publishing(root / "shards" / f"{name}.h5", scratch) as temporary:
         # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
         options = {"libver": ("v110", "v110"), "alignment_interval": 16, "locking": False}
@@ -61,8 +71,21 @@ def write_shard(
             file["header"] = np.bytes_(json.dumps(described).encode())
             file["episodes"] = episodes
         blocks = _checksum_blocks(temporary, shard.edges)
-    document = {"shard": f"{name}.h5", "episodes": len(episodes), "columns": layout}
-    catalog.write_record(root, f"commit-{name}", document, episodes.tobytes() + blocks.tobytes())
+    entry = {
+        "file": f"{name}.h5",
+        "agent": None if agent == GAME else f"{agent:016x}",
+        "episodes": len(episodes),
+        "blocks": len(blocks),
+        "columns": layout,
+    }
+    return Written(entry, episodes.tobytes() + blocks.tobytes())
+
+
+def commit_shards(root: Path, shards: Sequence[Written]) -> None:
+    """Add shards to the dataset in one step, so that a game never appears without its agents."""
+    name = shards[0].entry["file"].removesuffix(".h5")
+    entries, payloads = zip(*shards, strict=True)
+    catalog.write_record(root, f"commit-{name}", {"shards": entries}, b"".join(payloads))
 
 
 class _ShardFile:

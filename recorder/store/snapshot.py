@@ -12,11 +12,12 @@ from recorder.core.indexing import run_starts
 from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import catalog, files
+from recorder.store.agents import agents_by_key
 from recorder.store.cutter import Cutter
 from recorder.store.journal import OWNER_LOCK
 from recorder.store.segment import Segment, read_segments, segment_paths
-from recorder.store.shard import Shard
-from recorder.store.table import EPISODE_DTYPE, Table
+from recorder.store.shard import Shard, read_shards
+from recorder.store.table import EPISODE_DTYPE, GAME, Table
 
 _RECORDING_ID = re.compile(r"[0-9a-f]{16}")
 _ATTEMPTS = 20
@@ -26,8 +27,9 @@ class Snapshot:
     """Reads the catalog and any journals, and opens no shard.
 
     Attributes:
-        tables: Shards, then the episodes of each journal.
-        episodes: (P,) of EPISODE_DTYPE, the tables' episodes end to end.
+        tables: For GAME and each agent's key, its shards and its episodes in journals.
+        agents: Each agent's record, by key.
+        episodes: (P,) of EPISODE_DTYPE, the episodes of GAME's tables end to end.
         order: (E,) places in `episodes`, by when each recording began and then by counter.
     """
 
@@ -39,7 +41,7 @@ class Snapshot:
         records = catalog.read_catalog(root)
         self.spaces = None if records.spaces is None else records.spaces.document
         self.recordings = _in_order_of_beginning(records.recordings)
-        shards = [Shard(root, commit) for commit in records.commits]
+        shards = read_shards(root, records.commits)
         _check_present(root, shards)
         ranks = {int(record["id"], 16): rank for rank, record in enumerate(self.recordings)}
         tables: list[Table] = list(shards)
@@ -47,8 +49,11 @@ class Snapshot:
             tables += _cut(folder, segments, is_live, committed_episodes(shards, folder))
         if tables and self.spaces is None:
             raise damaged(root / "catalog" / "spaces", "it is missing")
-        self.tables = sorted(tables, key=lambda table: _first_episode(table, ranks))
-        self.episodes = _join([table.episodes for table in self.tables])
+        self.agents = agents_by_key(root, records.agents, {table.agent for table in tables})
+        self.tables: dict[int, list[Table]] = {key: [] for key in (GAME, *self.agents)}
+        for table in sorted(tables, key=lambda table: _first_episode(table, ranks)):
+            self.tables[table.agent].append(table)
+        self.episodes = join_episodes([table.episodes for table in self.tables[GAME]])
         self.order = self._ordered(ranks)
         self.size_bytes = sum(shard.size for shard in shards) + sum(
             len(segment.data()) for segments, _ in journals.values() for segment in segments
@@ -79,10 +84,11 @@ def journal_folders(root: Path) -> list[Path]:
 
 def committed_episodes(shards: Sequence[Shard], journal: Path) -> Array:
     recording = int(journal.name, 16)
-    return _join([shard.episodes[shard.episodes["recording"] == recording] for shard in shards])
+    games = (shard.episodes for shard in shards if shard.agent == GAME)
+    return join_episodes([own[own["recording"] == recording] for own in games])
 
 
-def _join(episodes: list[Array]) -> Array:
+def join_episodes(episodes: list[Array]) -> Array:
     # Joined as bytes, since NumPy copies structured arrays one field at a time.
     return np.frombuffer(b"".join(part.view(np.uint8).data for part in episodes), EPISODE_DTYPE)
 
@@ -107,7 +113,7 @@ def _cut(folder: Path, segments: list[Segment], is_live: bool, committed: Array)
         cutter.add(segment)
     if not is_live:
         cutter.interrupt_running()
-    return list(cutter.take_finished(sys.maxsize))
+    return [table for tables in cutter.take_finished(sys.maxsize) for table in tables]
 
 
 def _in_order_of_beginning(records: list[catalog.Record]) -> list[Document]:

@@ -25,10 +25,15 @@ EPISODE_DTYPE = np.dtype(
 )
 
 
+GAME = 0
+"""The key, in place of an agent's, of the table that has games or single-agent episodes."""
+
+
 class Table(Protocol):
     """Episodes laid end to end. Step i, of episode e, has observation row i + e."""
 
     episodes: Array
+    agent: int
 
     @property
     def specs(self) -> dict[str, Spec]:
