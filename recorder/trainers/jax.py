@@ -116,6 +116,12 @@ def to_device(sampler: Sampler, device: Any = None) -> DeviceSampler:
             "to_device takes ds.transitions(...) or ds.windows(...) of one dataset. "
             "Batches of trajectories and of a mix can go to a jitted function as they are."
         )
+    for name, leaf in plan.fields.chosen.items():
+        if leaf.source or leaf.attribute == "agent_numbers" or plan.fields.view.reader.has_games:
+            raise ContractError(
+                f"to_device takes the fields of one agent's own episodes, and {name} is none. "
+                "Its host batches can go to a jitted function as they are."
+            )
     view, recipe = plan.fields.view, _recipe_of(plan)
     needs_anywhere = any(goals.anywhere for _, goals in recipe.goals)
     on_host = DeviceSampler(
