@@ -77,9 +77,13 @@ class Gatherer:
         if self.spec.encoding == "zstd":
             result = self._take_frames(flat)
         else:
-            result = blank(self.spec, len(flat))
-            for places, values in self._read(flat):
-                result[places] = self._decoded(values)
+            parts = [(places, self._decoded(values)) for places, values in self._read(flat)]
+            if len(parts) == 1 and len(parts[0][1]) == len(flat):
+                result = parts[0][1]
+            else:
+                result = blank(self.spec, len(flat))
+                for places, values in parts:
+                    result[places] = values
         return result.reshape(*numbers.shape, *self.spec.shape)
 
     def _take_frames(self, rows: Array) -> Array:

@@ -13,6 +13,7 @@ from recorder.core.names import axis_of, build, outline, root_of
 from recorder.core.values import Array, Tree
 from recorder.replay.fields import as_names, match_fields
 from recorder.replay.reader import Reader
+from recorder.store.shard import release_maps
 
 _DEFAULT_FIELDS = ("observations", "actions", "rewards")
 _CHUNK_ELEMENTS = 1 << 19
@@ -38,6 +39,7 @@ def compute_stats(
                 rows = rows[gatherer.presence(rows)]
             if len(rows):
                 moments.add(gatherer.take(rows))
+            release_maps()
         stats[name] = moments.result()
     return build(outline(stats), stats)  # type: ignore[no-any-return]
 

@@ -38,6 +38,10 @@ def _mapped(shard: "Shard") -> Any:
     return data
 
 
+release_maps = _mapped.cache_clear
+"""For a pass over a whole dataset, whose mapped pages would otherwise pile up in the process."""
+
+
 class Shard:
     """A committed shard. Its file is not opened until a column is read."""
 
@@ -155,14 +159,21 @@ class PlainRows:
     def __len__(self) -> int:
         return self._count
 
+    def _span(self, index: slice | Array) -> range | None:
+        """The rows from first to last, unless `index` is too thinly spread to check them all."""
+        if isinstance(index, slice):
+            return range(*index.indices(self._count))
+        span = range(int(index.min(initial=self._count)), int(index.max(initial=0)) + 1)
+        return span if len(span) <= 4 * len(index) else None
+
     def view(self, index: slice | Array) -> Array:
         """The whole array, mapped, of which only the rows at `index` may be used."""
         if not self._is_checked:
-            if isinstance(index, slice):
-                rows, stop, _ = index.indices(self._count)
-                starts, size = np.array([rows * self._row_bytes]), (stop - rows) * self._row_bytes
+            rows = self._span(index)
+            if rows is None:
+                starts, size = index * self._row_bytes, self._row_bytes  # type: ignore[operator]
             else:
-                starts, size = index * self._row_bytes, self._row_bytes
+                starts, size = np.array([rows.start * self._row_bytes]), len(rows) * self._row_bytes
             self._shard.check(starts + self._offset, starts + (self._offset + size))
             self._is_checked = self._shard.is_checked(self._offset, self._end)
         _, dtype, shape = self._spec

@@ -23,6 +23,8 @@ from recorder.store.table import GAME, episode_id
 _ZSTANDARD_FILTER = 32015
 _BLOCK_BYTES = 1 << 16
 _COPY_BYTES = 1 << 24
+# Cached, a stream of large shards would push a trainer's data out, and keep asking for new pages.
+_LARGE_SHARD_BYTES = 1 << 24
 
 # A fork waits until no shard is open. The child's HDF5 would flush its stale copy when it exits.
 # The lock is reentrant so that, if Ctrl-C cuts that wait short, the fork cannot release it.
@@ -71,6 +73,8 @@ def write_shard(
             file["header"] = np.bytes_(json.dumps(described).encode())
             file["episodes"] = episodes
         blocks = _checksum_blocks(temporary, shard.edges)
+    if blocks["end"][-1] >= _LARGE_SHARD_BYTES:
+        files.drop_from_cache(root / "shards" / f"{name}.h5")
     entry = {
         "file": f"{name}.h5",
         "agent": None if agent == GAME else f"{agent:016x}",
