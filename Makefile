@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 DEMO_VENV ?= .venv-demo
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PEERS := $(patsubst tests/peers/%.txt,$(VENV)/peers/%/.installed,$(wildcard tests/peers/*.txt))
 
 .PHONY: test lint bench demo install
 
@@ -24,13 +26,21 @@ demo: $(DEMO_VENV)/.installed
 	$(DEMO_VENV)/bin/recorder info runs/demo
 	$(DEMO_VENV)/bin/python examples/demo.py runs/demo
 
-install: $(VENV)/.installed
+install: $(VENV)/.installed $(PEERS)
 
-# torch comes first, so that no other package chooses its version.
+# torch comes first, so that no other package chooses its version. gymnax asks for an older
+# Gymnasium than it needs.
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet torch==2.13.0 uv
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps gymnax
+	touch $@
+
+# A library whose pins clash with the rest gets a folder of its own, which its tests put on the path.
+$(VENV)/peers/%/.installed: tests/peers/%.txt | $(VENV)/.installed
+	rm -rf $(@D)
+	$(INSTALL) --no-deps --target $(@D) --requirement $<
 	touch $@
 
 $(DEMO_VENV)/.installed: pyproject.toml

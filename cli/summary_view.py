@@ -23,9 +23,9 @@ def print_summary(summary: Json) -> None:
     sections = [
         _overview(summary),
         _scores(summary, _ASCII_BARS if console.options.ascii_only else _BARS),
-        _space_tree("observations", summary["observation_space"]),
-        _space_tree("actions", summary["action_space"]),
-        _leaves(summary["leaves"]),
+        _agents(summary["agents"]),
+        *_spaces(summary),
+        _leaves(_all_leaves(summary)),
         _metadata(summary["metadata"]),
     ]
     with console.capture() as capture:
@@ -55,17 +55,20 @@ def _overview(summary: Json) -> Table:
 def _facts(summary: Json) -> Iterator[tuple[str, str]]:
     ends = ", ".join(f"{amount:,} {end}" for end, amount in summary["ends"].items() if amount)
     yield "dataset", summary["path"]
-    yield "env", summary["env_id"] or "unknown"
-    yield "episodes", f"{summary['episodes']:,}" + (f" ({ends})" if ends else "")
-    yield "steps", f"{summary['steps']:,}"
+    episode, steps = ("game", "ticks") if summary["agents"] else ("episode", "steps")
+    names = ((recording["env"] or {}).get("name") for recording in summary["recordings"])
+    yield "env", summary["env_id"] or str(next(filter(None, names), "unknown"))
+    yield f"{episode}s", f"{summary['episodes']:,}" + (f" ({ends})" if ends else "")
+    yield steps, f"{summary['steps']:,}"
     yield "size", size(summary["size_bytes"])
     yield "recordings", f"{len(summary['recordings']):,}"
-    if amount := summary["unknown_final_observations"]:
+    parts = summary["agents"] or [summary]
+    if amount := sum(part["unknown_final_observations"] for part in parts):
         yield "note", f"the final observation is unknown in {count(amount, 'episode')}"
     if amount := summary["ends"]["interrupted"]:
-        yield "note", f"return and length leave out {count(amount, 'interrupted episode')}"
+        yield "note", f"return and length leave out {count(amount, f'interrupted {episode}')}"
     if amount := summary["non_finite_returns"]:
-        yield "note", f"return leaves out {count(amount, 'episode')} with NaN or infinity"
+        yield "note", f"return leaves out {count(amount, episode)} with NaN or infinity"
 
 
 def _scores(summary: Json, bars: str) -> Table | None:
@@ -82,6 +85,38 @@ def _scores(summary: Json, bars: str) -> Table | None:
 def _sparkline(counts: list[int], bars: str) -> str:
     # Rounding up keeps a single outlier visible.
     return "".join(bars[math.ceil(amount * (len(bars) - 1) / max(counts))] for amount in counts)
+
+
+def _agents(agents: list[Json]) -> Table | None:
+    table = _table("agent", "games", "steps", "mean return", "std", "min", "max")
+    for agent in agents:
+        returns = agent["returns"] or {}
+        numbers = (number(returns.get(name)) for name in ("mean", "std", "min", "max"))
+        counts = f"{agent['episodes']:,}", f"{agent['steps']:,}"
+        table.add_row(printable(str(agent["name"])), *counts, *numbers)
+    return table if agents else None
+
+
+def _spaces(summary: Json) -> Iterator[Tree | None]:
+    """Agents whose spaces look alike share a tree."""
+    for label, key in (("observations", "observation_space"), ("actions", "action_space")):
+        if not summary["agents"]:
+            yield _space_tree(label, summary[key])
+        alike: dict[str, list[Json]] = {}
+        for agent in summary["agents"]:
+            alike.setdefault(json.dumps(agent[key]), []).append(agent)
+        for group in alike.values():
+            names = ", ".join(str(agent["name"]) for agent in group)
+            yield _space_tree(label if len(alike) == 1 else f"{label} of {names}", group[0][key])
+
+
+def _all_leaves(summary: Json) -> Json:
+    own = {
+        f"{agent['name']}: {name}": leaf
+        for agent in summary["agents"]
+        for name, leaf in agent["leaves"].items()
+    }
+    return {**summary["leaves"], **own}
 
 
 def _space_tree(name: str, space: Json | None) -> Tree | None:

@@ -1,11 +1,13 @@
 """Record the sample datasets again, replacing the ones that are there.
 
-Usage: python sample_data/make.py    (needs minigrid)
+Usage: python sample_data/make.py    (needs minigrid, pettingzoo and pygame-ce)
 """
 
 import shutil
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import recorder
 
@@ -34,14 +36,37 @@ SAMPLES: dict[str, dict[str, Any]] = {
         "metadata": {"description": "A random policy; Dict observations with an image and text."},
     },
 }
+NAMES = [*SAMPLES, "tictactoe"]
+
+
+def play_tictactoe(path: Path) -> None:
+    import pettingzoo
+
+    rng = np.random.default_rng(0)
+    metadata = {"description": "Random legal moves; two agents, masks and log-probabilities."}
+    game = pettingzoo.make("aec", "classic/tictactoe-v3")
+    with recorder.record(game, path, metadata=metadata) as env:
+        for seed in range(50):
+            env.reset(seed=seed)
+            for _ in env.agent_iter():
+                observation, _, terminated, truncated, _ = env.last()
+                if terminated or truncated:
+                    env.step(None)
+                    continue
+                legal = np.flatnonzero(observation["action_mask"])
+                recorder.attach(env, log_prob=-np.log(len(legal)))
+                env.step(rng.choice(legal))
 
 
 def make(name: str, folder: Path) -> None:
-    recorder.collect(path=folder / name, seed=0, **SAMPLES[name])
+    if name in SAMPLES:
+        recorder.collect(path=folder / name, seed=0, **SAMPLES[name])
+    else:
+        play_tictactoe(folder / name)
 
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    for name in SAMPLES:
+    for name in NAMES:
         shutil.rmtree(here / name, ignore_errors=True)
         make(name, here)

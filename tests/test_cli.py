@@ -12,6 +12,8 @@ import jsonschema
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from games import Relay, play_parallel
+from mpe2 import simple_speaker_listener_v4
 
 import recorder
 from recorder.cli import main
@@ -222,7 +224,7 @@ def test_an_empty_dataset():
     assert ["episodes", "0"] in [line.split() for line in run("info ds").stdout.splitlines()]
 
 
-@pytest.mark.parametrize("name", ["cartpole", "minigrid", "taxi"])
+@pytest.mark.parametrize("name", ["cartpole", "minigrid", "taxi", "tictactoe"])
 def test_samples_fit_the_schema_and_the_screen(name):
     path = ROOT / "sample_data" / name
     assert info_json(path) == recorder.summarize(recorder.load(path))
@@ -234,6 +236,47 @@ def test_spaces_are_drawn_as_a_tree():
     assert "observations: Dict\n├── direction: Discrete int64 from 0 to 3\n" in page
     assert "├── image: Box uint8[7, 7, 3] from 0 to 255\n" in page
     assert "└── mission: MissionSpace\n" in page
+
+
+def test_games_are_summarized_by_agent():
+    with recorder.record(Relay(), "ds") as env:
+        play_parallel(env, seed=0)
+        play_parallel(env, seed=0, ticks=1)
+    summary = info_json("ds")
+    assert (summary["episodes"], summary["steps"]) == (2, 7)
+    assert summary["ends"] == {"terminated": 0, "truncated": 1, "interrupted": 1}
+    assert summary["returns"]["mean"] == 21 + 203 + 1020 + 306
+    agents = [
+        (agent["name"], agent["episodes"], agent["steps"], agent["returns"]["mean"])
+        for agent in summary["agents"]
+    ]
+    assert agents == [
+        ("stayer", 2, 7, 21),
+        ("leaver", 2, 3, 203),
+        ("joiner", 1, 4, 1020),
+        ("idler", 1, 0, 306),
+    ]
+    assert summary["agents"][1]["leaves"]["observations"]["shape"] == [3]
+    rows = [" ".join(line.split()) for line in run("info ds").stdout.splitlines()]
+    assert {"env relay", "games 2 (1 truncated, 1 interrupted)", "ticks 7"} <= set(rows)
+    assert "leaver 2 3 203 0 203 203" in rows
+    assert "note return and length leave out 1 interrupted game" in rows
+
+
+def test_an_agents_view_is_summarized_as_episodes():
+    ds = recorder.load(ROOT / "sample_data" / "tictactoe")
+    summary = recorder.summarize(ds.agent("player_2"))
+    jsonschema.validate(summary, SCHEMA)
+    assert (summary["agents"], summary["steps"]) == ([], (ds.lengths // 2).sum())
+
+
+def test_agents_with_other_spaces_get_their_own_tree():
+    with recorder.record(simple_speaker_listener_v4.parallel_env(), "ds") as env:
+        play_parallel(env, seed=0)
+    page = run("info ds").stdout
+    assert "actions of speaker_0: Discrete int64 from 0 to 2\n" in page
+    assert "actions of listener_0: Discrete int64 from 0 to 4\n" in page
+    assert "\nactions: Discrete" in run(f"info {ROOT}/sample_data/tictactoe").stdout
 
 
 def test_dataset_text_stays_text():

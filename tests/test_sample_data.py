@@ -27,6 +27,16 @@ def test_the_script_makes_the_stored_episodes(name, tmp_path):
             np.testing.assert_equal(getattr(old, field), getattr(new, field), err_msg=field)
 
 
+def test_the_script_makes_the_stored_games(tmp_path):
+    SCRIPT["make"]("tictactoe", tmp_path)
+    stored, fresh = recorder.load(SAMPLES / "tictactoe"), recorder.load(tmp_path / "tictactoe")
+    assert len(stored) == 50
+    for agent in fresh.agents:
+        fields = ["observations", "actions", "rewards", "ticks", "extras"]
+        old, new = (ds.agent(agent).arrays(fields=fields) for ds in (stored, fresh))
+        np.testing.assert_equal(old, new)
+
+
 def test_cartpole_holds_its_policy():
     ds = recorder.load(SAMPLES / "cartpole")
     assert len(ds) == 40

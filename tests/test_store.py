@@ -448,7 +448,8 @@ def test_a_commit_may_not_name_a_file_outside_the_dataset(path, tmp_path):
     _, document, payload = catalog.read_record(commit)
     outside = shard.rename(tmp_path / shard.name)
     for name in (str(outside), f"../../{shard.name}"):
-        catalog.write_record(path, commit.name, document | {"shard": name}, bytes(payload))
+        document["shards"][0]["file"] = name
+        catalog.write_record(path, commit.name, document, bytes(payload))
         with pytest.raises(DamageError, match=commit.name):
             recorder.load(path)
 

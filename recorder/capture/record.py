@@ -1,7 +1,8 @@
 """The front door of recording: `record`, `attach` and `flush`."""
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,11 @@ import gymnasium as gym
 from recorder.capture.adapter import Adapter
 from recorder.capture.atari import RecordedAtariEnv, is_atari
 from recorder.capture.autoreset import layers
+from recorder.capture.gymnax import is_gymnax, record_gymnax
+from recorder.capture.isaac import RecordedIsaacEnv, is_isaac
+from recorder.capture.rsl_rl import RecordedRslRlEnv, is_rsl_rl
 from recorder.capture.single import RecordedEnv
+from recorder.capture.unilab import RecordedUniLabEnv, is_unilab
 from recorder.capture.vector import RecordedVectorEnv
 from recorder.core.errors import ContractError
 
@@ -34,14 +39,33 @@ def record(
     Returns:
         A wrapper of the same kind as `env`. Closing it seals the recording and closes `env`.
     """
+    return _adapter_for(env)(env, path, infos, metadata, autoreset)
+
+
+def _adapter_for(env: Any) -> Callable[..., Any]:
+    """The order matters, since several libraries' batched envs subclass `gymnasium.Env`."""
+    if pettingzoo := sys.modules.get("pettingzoo"):
+        from recorder.capture.pettingzoo import RecordedAECEnv, RecordedParallelEnv
+
+        if isinstance(env, pettingzoo.ParallelEnv):
+            return RecordedParallelEnv
+        if isinstance(env, pettingzoo.AECEnv):
+            return RecordedAECEnv
+    if is_gymnax(env):
+        return record_gymnax
+    if is_rsl_rl(env):
+        return RecordedRslRlEnv
+    if is_unilab(env):
+        return RecordedUniLabEnv
+    if is_isaac(env):
+        return RecordedIsaacEnv
     if isinstance(env, gym.vector.VectorEnv):
-        adapter = RecordedAtariEnv if is_atari(env) else RecordedVectorEnv
-        return adapter(env, path, infos, metadata, autoreset)
+        return RecordedAtariEnv if is_atari(env) else RecordedVectorEnv
     if isinstance(env, gym.Env):
         for name in ("observation_space", "action_space"):
             if getattr(env, name, None) is None:
                 raise ContractError(f"{env} has no {name}. Declare one before recording it.")
-        return RecordedEnv(env, path, infos, metadata, autoreset)
+        return RecordedEnv
     raise ContractError(
         f"Cannot record a {type(env).__name__}. Supported are gymnasium.Env and "
         "gymnasium.vector.VectorEnv. For data with no env, use recorder.Writer."

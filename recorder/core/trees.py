@@ -1,5 +1,6 @@
 """Mapping over pytrees of NumPy, torch and JAX arrays, without importing torch or JAX."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -64,6 +65,41 @@ def named_leaves(tree: Tree, name: str) -> dict[str, Any]:
     leaves: dict[str, Any] = {}
     map_leaves(lambda leaf_name, leaf: leaves.setdefault(leaf_name, leaf), tree, name)
     return leaves
+
+
+class Fields(dict[Any, Any]):
+    """The children of a NamedTuple, dataclass or registered node, by name and in their order."""
+
+
+def open_node(node: Any) -> dict[Any, Any] | tuple[Any, ...] | None:
+    """The children of any pytree node, as a dict or a tuple. None for a leaf.
+
+    A list of plain numbers, at any depth, is one leaf.
+    """
+    if isinstance(node, Mapping):
+        return Fields(node) if dataclasses.is_dataclass(node) else dict(node.items())
+    if node is None or is_array(node) or _is_literal(node):
+        return None
+    if isinstance(node, tuple | list):
+        names = getattr(node, "_fields", None)
+        return tuple(node) if names is None else Fields(zip(names, node, strict=True))
+    if jax := sys.modules.get("jax"):
+        parts, _ = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
+        keys = [path[0] for path, _ in parts if path]
+        unnamed = jax.tree_util.SequenceKey, jax.tree_util.FlattenedIndexKey
+        if keys or not parts:
+            if keys and all(isinstance(key, unnamed) for key in keys):
+                return tuple(part for _, part in parts)
+            return Fields((jax.tree_util.keystr(key, simple=True), part) for key, part in parts)
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return Fields((field.name, getattr(node, field.name)) for field in dataclasses.fields(node))
+    return None
+
+
+def _is_literal(node: Any) -> bool:
+    if type(node) is list:
+        return bool(node) and all(map(_is_literal, node))
+    return isinstance(node, int | float | str | np.generic)
 
 
 def snapshot(tree: Tree) -> Tree:

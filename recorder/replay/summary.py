@@ -23,15 +23,30 @@ def summarize(ds: Dataset) -> dict[str, Any]:
     `returns` and `lengths` cover the episodes that ran to their end, and are None when there
     are none: an interrupted episode's score says nothing about the policy. NaN and infinity
     become None, and metadata with no JSON form becomes its repr.
+
+    For multi-agent data, episodes are games and steps are ticks; `agents` describes each agent's
+    own episodes, spaces and leaves in the same form.
     """
+    agents = ds.agents if ds._reader.has_games else []
+    summary = {
+        "path": str(ds.path),
+        "env_id": ds.env_id,
+        **_describe_episodes(ds),
+        "agents": [{"name": name, **_describe_episodes(ds.agent(name))} for name in agents],
+        "size_bytes": ds.size_bytes,
+        "metadata": ds.metadata,
+        "recordings": ds.recordings,
+    }
+    return {key: _strict_json(value) for key, value in summary.items()}
+
+
+def _describe_episodes(ds: Dataset) -> dict[str, Any]:
     ended_as = {end: ds.ends == end for end in _ENDS}
     whole = ~ended_as["interrupted"]
     returns = ds.returns[whole]
     finite = np.isfinite(returns)
     leaves = ds.leaves
-    summary = {
-        "path": str(ds.path),
-        "env_id": ds.env_id,
+    return {
         "episodes": len(ds),
         "steps": ds.total_steps,
         "ends": {end: np.count_nonzero(mask) for end, mask in ended_as.items()},
@@ -41,12 +56,8 @@ def summarize(ds: Dataset) -> dict[str, Any]:
         "lengths": _distribution(ds.lengths[whole]),
         "observation_space": _describe_space(ds.observation_space),
         "action_space": _describe_space(ds.action_space),
-        "size_bytes": ds.size_bytes,
         "leaves": {name: _describe_leaf(leaves[name]) for name in sorted(leaves, key=_leaf_rank)},
-        "metadata": ds.metadata,
-        "recordings": ds.recordings,
     }
-    return {key: _strict_json(value) for key, value in summary.items()}
 
 
 def _distribution(values: NDArray[Any]) -> dict[str, Any] | None:

@@ -171,7 +171,7 @@ class PlainRows:
         if not self._is_checked:
             rows = self._span(index)
             if rows is None:
-                starts, size = index * self._row_bytes, self._row_bytes  # type: ignore[operator]
+                starts, size = np.asarray(index) * self._row_bytes, self._row_bytes
             else:
                 starts, size = np.array([rows.start * self._row_bytes]), len(rows) * self._row_bytes
             self._shard.check(starts + self._offset, starts + (self._offset + size))

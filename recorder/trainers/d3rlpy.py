@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from recorder.core.extras import require
 from recorder.core.values import Array, Tree
 from recorder.replay.dataset import Dataset
 from recorder.replay.fields import Batch
-from recorder.trainers import require
 from recorder.trainers.d3rlpy_episodes import BatchTransitions, LazyEpisode, Picker, row_of
 from recorder.trainers.d3rlpy_spaces import Actions, Observations
 from recorder.trainers.leaves import transition_counts

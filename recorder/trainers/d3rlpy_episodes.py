@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from recorder.core.extras import require
 from recorder.core.values import Array
-from recorder.trainers import require
 
 _d3 = require("d3rlpy.dataset", "d3rlpy")
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recorder.core.errors import ContractError
+from recorder.core.extras import require
 from recorder.core.indexing import ranges, starts_of
 from recorder.core.names import axis_of, build, outline
 from recorder.core.values import Array
@@ -16,7 +17,6 @@ from recorder.replay.sampler import Sampler
 from recorder.replay.transitions import TransitionPlan
 from recorder.replay.view import View
 from recorder.replay.windows import WindowPlan
-from recorder.trainers import require
 
 require("jax", "jax")
 

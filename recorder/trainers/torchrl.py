@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from recorder.core.errors import ContractError
+from recorder.core.extras import require
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
-from recorder.trainers import require
 from recorder.trainers.ted import Key, TedColumns
 
 __all__ = ["replay_buffer"]

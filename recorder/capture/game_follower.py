@@ -1,0 +1,149 @@
+"""What following a PettingZoo env takes under either API: names, spaces, rewards and the state."""
+
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from recorder.capture.undisturbed import ask_undisturbed
+from recorder.core.errors import ContractError
+from recorder.core.spaces import Space
+from recorder.store.game_stream import GameStream
+from recorder.store.recording import Recording
+
+# Guarding costs more than a step, so a `state()` that has drawn nothing this often is trusted.
+_GUARDED_STATES = 64
+
+
+class Roster:
+    """The name that each agent is stored under. A name stands for one pair of spaces."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._names: dict[Any, list[Any]] = {}
+        self._spaces: dict[Any, tuple[Space, Space]] = {}
+
+    def name(self, agent: Any) -> Any:
+        """The agent's id, with a number if that is taken by other spaces or another agent."""
+        spaces = self._env.observation_space(agent), self._env.action_space(agent)
+        names = self._names.setdefault(agent, [])
+        for name in names:
+            if self._spaces[name] == spaces:
+                self._spaces[name] = spaces  # the same objects compare at once next time
+                return name
+        name, number = _storable(agent), 1
+        while name in self._spaces:
+            number += 1
+            name = f"{_storable(agent)}#{number}"
+        if names:
+            warnings.warn(
+                f"The spaces of agent {agent} have changed, so it is now stored as {name!r}.",
+                stacklevel=2,
+            )
+        names.append(name)
+        self._spaces[name] = spaces
+        return name
+
+    def spaces_of(self, name: Any, _first_observation: Any) -> tuple[Space, Space]:
+        return self._spaces[name]
+
+
+def _storable(agent: Any) -> Any:
+    """Text, integers and tuples of them stay as they are. Any other id becomes text."""
+    if isinstance(agent, tuple):
+        return tuple(map(_storable, agent))
+    return int(agent) if isinstance(agent, Integral) else str(agent)
+
+
+class GameFollower:
+    """Steps an env, and tells a GameStream what happens. It holds no reference to its wrapper."""
+
+    def __init__(self, env: Any, recording: Recording, infos: bool) -> None:
+        self.env, self.recording, self.keeps_infos = env, recording, infos
+        self.game: Any = None
+        self.playing: dict[Any, Any] = {}  # the name of each agent that has joined and not ended
+        self.ended: dict[Any, Any] = {}
+        self.owed: dict[Any, Any] = {}  # rewards of agents that have not been observed yet
+        self.extras: Any = None
+        self.has_state = False
+        self._states_to_guard: float = _GUARDED_STATES
+        self._roster = Roster(env)
+        self._games = GameStream(recording, self._roster.spaces_of)
+        for agent in getattr(env, "possible_agents", ()):
+            try:
+                name = self._roster.name(agent)
+            except (AttributeError, LookupError):  # its spaces only exist once it has joined
+                continue
+            self._games.declare(name)
+
+    def reset(self, seed: int | None, options: Any) -> Any:
+        raise NotImplementedError
+
+    def attach(self, outputs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def begin(self, seed: int | None, options: Any) -> None:
+        self.playing, self.ended, self.owed, self.extras = {}, {}, {}, None
+        state = self.state()
+        self.has_state = state is not None
+        self.game = self._games.begin(seed=seed, options=options, state=state)
+
+    def state(self) -> Any:
+        try:
+            if not self._states_to_guard:
+                return self.env.state()
+            self._states_to_guard -= 1
+            state, drew = ask_undisturbed(self.env, self.env.state)
+        except Exception:  # usually NotImplementedError, but some envs use the name for their data
+            return None
+        if drew:
+            self._states_to_guard = float("inf")
+        return state
+
+    def kept(self, info: Any) -> Any:
+        """What is stored of an info. Without its action mask, the steps could not be trained on."""
+        if self.keeps_infos:
+            return info
+        has_mask = isinstance(info, Mapping) and "action_mask" in info
+        return {"action_mask": info["action_mask"]} if has_mask else None
+
+    def join(self, agent: Any, observation: Any, info: Any) -> None:
+        # For an agent that has ended, the game refuses its old name.
+        name = self.ended[agent] if agent in self.ended else self._roster.name(agent)
+        self.game.observe(name, observation, self.kept(info), self.owed.pop(agent, 0.0))
+        self.playing[agent] = name
+
+    def pay(self, agent: Any, reward: Any) -> None:
+        if (name := self.playing.get(agent, self.ended.get(agent))) is not None:
+            self.game.pay(name, reward)
+        else:
+            self.owed[agent] = self.owed.get(agent, 0) + reward
+
+    def leave(self, agent: Any, terminated: Any, truncated: Any) -> None:
+        name = self.ended[agent] = self.playing.pop(agent)
+        self.game.finish(name, terminated, truncated)
+
+    def end(self) -> None:
+        """Store the running game, if there is one."""
+        game, self.game = self.game, None
+        if game is not None:
+            game.end()
+            if self.owed:
+                warnings.warn(
+                    f"The rewards {self.owed} are not stored: the env gave those agents no "
+                    "observation.",
+                    stacklevel=2,
+                )
+
+    def abandon(self) -> None:
+        """After an error the env may have moved on without us, so no further step can follow."""
+        game, self.game = self.game, None
+        if game is not None:
+            game.abandon()
+
+    def refuse_step(self) -> ContractError:
+        self.recording.check()
+        return ContractError(
+            "There is no running game: the env was not reset, has ended, or raised an error. "
+            "Call reset before the next step."
+        )

@@ -1,0 +1,113 @@
+"""PettingZoo wrappers that record. Import this only once PettingZoo itself is in use."""
+
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
+
+from recorder.capture.adapter import Adapter
+from recorder.capture.aec_games import AECFollower
+from recorder.capture.game_follower import GameFollower
+from recorder.capture.parallel_games import ParallelFollower
+from recorder.capture.provenance import describe_env
+from recorder.core.errors import ContractError, RecorderError
+from recorder.store.recording import Recording
+
+_wrappers: "weakref.WeakSet[_RecordedGames]" = weakref.WeakSet()
+
+
+class _RecordedGames(Adapter):
+    """Passes everything through unchanged, attribute writes too, and keeps a copy."""
+
+    env: Any
+    _follower: Any
+    _follower_class: type[GameFollower]
+    _thread: int | None = None
+
+    def __init__(
+        self,
+        env: Any,
+        path: str | os.PathLike[str],
+        infos: bool,
+        metadata: Mapping[str, Any] | None,
+        autoreset: Any,
+    ) -> None:
+        if autoreset is not None:
+            raise ContractError("autoreset does not apply to a PettingZoo env. Leave it out.")
+        self.env = env
+        description = {**describe_env(env), "name": getattr(env, "metadata", {}).get("name")}
+        self._recording = Recording(self, path, None, metadata, description)
+        try:
+            self._follower = self._follower_class(env, self._recording, infos)
+        except BaseException:
+            self._recording.close()
+            raise
+        _wrappers.add(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "env" or name.startswith("_") or hasattr(type(self), name):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.env, name, value)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._thread = threading.get_ident()
+        return self._follower.reset(seed, options)
+
+    def _attach(self, outputs: dict[str, Any]) -> None:
+        self._follower.attach(outputs)
+
+    def close(self) -> None:
+        try:
+            try:
+                self._follower.end()
+            finally:
+                self._recording.close()
+        finally:
+            self.env.close()
+
+    def _end_unclosed_game(self) -> None:
+        # The collector can run in the recording's own threads, in the middle of a write.
+        if self._thread == threading.get_ident():
+            with suppress(RecorderError):
+                self._follower.end()
+
+    def __del__(self) -> None:
+        self._end_unclosed_game()
+
+
+class RecordedParallelEnv(_RecordedGames, BaseParallelWrapper):  # type: ignore[misc]
+    _follower_class = ParallelFollower
+
+    def step(self, actions: Any) -> Any:
+        return self._follower.step(actions)
+
+
+class RecordedAECEnv(_RecordedGames, BaseWrapper):  # type: ignore[misc]
+    _follower_class = AECFollower
+
+    def step(self, action: Any) -> None:
+        self._follower.step(action)
+
+    def last(self, observe: bool = True) -> Any:
+        return self._follower.last(observe)
+
+    def observe(self, agent: Any) -> Any:
+        return self._follower.observe(agent)
+
+    def agent_iter(self, max_iter: int = 2**63) -> Any:
+        return self.env.agent_iter(max_iter)
+
+    def __str__(self) -> str:
+        return str(self.env)
+
+
+@atexit.register  # after the recordings' own hook, so it runs before that one
+def _end_unclosed_games() -> None:
+    for wrapper in list(_wrappers):
+        wrapper._end_unclosed_game()

@@ -1,0 +1,121 @@
+"""What the wrappers of batched simulators share: they stand in for the env in every respect."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from recorder.capture.adapter import Adapter
+from recorder.capture.autoreset import Mode, choose_mode
+from recorder.capture.provenance import describe_env
+from recorder.capture.simulator_feed import SimulatorFeed, to_host
+from recorder.core import freeform
+from recorder.core.errors import ContractError
+from recorder.core.spaces import Space
+from recorder.core.values import Array, Tree, numeric_array, to_numpy
+
+
+class RecordedSimulator(Adapter):
+    """Attributes are read from the env and written to it, and `isinstance` sees the env's class."""
+
+    env: Any
+    _feed: SimulatorFeed
+
+    def __init__(
+        self,
+        env: Any,
+        path: str | os.PathLike[str],
+        infos: bool,
+        metadata: Mapping[str, Any] | None,
+        mode: Mode,
+        skipped: Collection[str],
+    ) -> None:
+        size = int(env.num_envs if hasattr(env, "num_envs") else env.unwrapped.num_envs)
+        named = describe_env(env) if hasattr(env, "unwrapped") else {"class": type(env).__name__}
+        description = {"id": None, **named, "num_envs": size, "autoreset": mode}
+        feed = SimulatorFeed(self, path, metadata, description, infos, skipped)
+        self._keep(env=env, _feed=feed, _recording=feed.recording)
+
+    def _keep(self, **attributes: Any) -> None:
+        """Set attributes of the wrapper itself."""
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.env.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "env"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.env, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.env, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._recording.__reduce__()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.env!r}>"
+
+    @contextmanager
+    def _resetting(self) -> Iterator[None]:
+        self._recording.check()
+        try:
+            yield
+        except BaseException:
+            self._feed.give_up()
+            raise
+
+    def _attach(self, outputs: dict[str, Any]) -> None:
+        self._feed.extras.update(freeform.from_batch("extras", outputs, self._feed.size))
+
+    def close(self) -> None:
+        try:
+            self._recording.close()
+        finally:
+            if hasattr(self.env, "close"):
+                self.env.close()
+
+
+def simulator_mode(given: Any, certain: Mode | None, declared: Mode = "same_step") -> Mode:
+    mode = choose_mode(given, certain, declared)
+    if mode is None or mode == "next_step":
+        raise ContractError(
+            'A simulator resets within the step or not at all: autoreset must be "same_step" or '
+            f'"disabled", not {given!r}.'
+        )
+    return mode
+
+
+def chosen_rows(selector: Any) -> Array | None:
+    """A copy of the env numbers that a reset was given as numbers or as a mask. None means all."""
+    if selector is None:
+        return None
+    rows = to_numpy(selector).reshape(-1)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
+
+
+def space_of_batch(batch: Tree, name: str = "observations") -> Space:
+    """The widest space of one env's part of `batch`, a tree of (N, ...) arrays on the host."""
+    if isinstance(batch, dict):
+        return spaces.Dict([(k, space_of_batch(v, f"{name}/{k}")) for k, v in batch.items()])
+    if isinstance(batch, tuple):
+        return spaces.Tuple(space_of_batch(v, f"{name}/{n}") for n, v in enumerate(batch))
+    array = numeric_array(to_host(batch))
+    if array is None or not array.ndim:
+        raise ContractError(f"{name} must be an array with a row an env, but is {batch!r:.80}.")
+    return unbounded_box(array.shape[1:], array.dtype)
+
+
+def unbounded_box(shape: tuple[int, ...], dtype: Any = np.float32) -> Space:
+    kind = np.dtype(dtype).kind
+    if kind in "iu":
+        return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+    low, high = (0, 1) if kind == "b" else (-np.inf, np.inf)
+    return spaces.Box(low, high, shape, dtype)

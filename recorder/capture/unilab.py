@@ -1,0 +1,135 @@
+"""Recording a UniLab env: the torch line, and the NumPy line of 1.3.3 and before."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from recorder.capture.autoreset import Mode
+from recorder.capture.simulator import (
+    RecordedSimulator,
+    chosen_rows,
+    simulator_mode,
+    unbounded_box,
+)
+from recorder.capture.simulator_feed import DIAGNOSTIC_KEYS
+from recorder.core.freeform import is_mapping
+from recorder.core.values import Array, Tree, is_array, to_numpy
+
+_FINAL, _FINAL_MASK = "final_observation", "_final_observation"
+_STEP_KEYS = ("reward_components",)  # the only per-env info that a reset leaves alone
+
+
+def is_unilab(env: Any) -> bool:
+    return all(hasattr(env, name) for name in ("init_state", "obs_groups_spec", "num_envs"))
+
+
+def unilab_mode(env: Any, given: Any) -> Mode:
+    """How the env resets now. `set_autoreset` can change that at any time."""
+    resets = getattr(env, "_autoreset", None)
+    if resets is not None:
+        return simulator_mode(given, "same_step" if resets else "disabled")
+    resets = getattr(getattr(env, "cfg", None), "auto_reset", True)
+    return simulator_mode(given, None, "same_step" if resets else "disabled")
+
+
+def final_observation(state: Any) -> tuple[Tree, Any]:
+    """Full-width final observations or None, and the mask of their valid rows if there is one."""
+    finals = getattr(state, _FINAL, None)
+    return state.info.get(_FINAL) if finals is None else finals, state.info.get(_FINAL_MASK)
+
+
+def after_reset(env: Any, result: Any, rows: Array | None) -> tuple[Tree, dict[str, Any]]:
+    """Full-width observations and infos, valid on `rows`, from what `reset(rows)` returned."""
+    observations, info = result
+    info = {key: value for key, value in info.items() if key not in DIAGNOSTIC_KEYS}
+    first = next(iter(observations.values()))
+    # The NumPy line returns only the rows that it was asked for, in the order of asking.
+    if rows is not None and (isinstance(first, np.ndarray) or len(first) != env.num_envs):
+        observations, info = (_spread(tree, rows, env.num_envs) for tree in (observations, info))
+    return observations, {**_standing_info(env.state), **info}
+
+
+def _standing_info(state: Any) -> dict[str, Any]:
+    """The infos that describe the current observation, and not the step before it."""
+    return {} if state is None else {k: v for k, v in state.info.items() if k not in _STEP_KEYS}
+
+
+def _spread(tree: Tree, rows: Array, size: int) -> Tree:
+    if is_mapping(tree):
+        return {key: _spread(value, rows, size) for key, value in tree.items()}
+    if not is_array(tree) or tuple(tree.shape[:1]) != rows.shape:
+        return tree
+    values = to_numpy(tree)
+    full = np.zeros((size, *values.shape[1:]), values.dtype)
+    full[rows] = values
+    return full
+
+
+class RecordedUniLabEnv(RecordedSimulator):
+    """Passes everything through unchanged, and keeps a copy."""
+
+    _given_mode: Any
+
+    def __init__(
+        self,
+        env: Any,
+        path: str | os.PathLike[str],
+        infos: bool,
+        metadata: Mapping[str, Any] | None,
+        autoreset: Any,
+    ) -> None:
+        mode = unilab_mode(env, autoreset)
+        super().__init__(env, path, infos, metadata, mode, (_FINAL, _FINAL_MASK))
+        self._keep(_given_mode=autoreset)
+        # The env's `observation_space` is one flat Box of the summed widths.
+        groups = [(name, unbounded_box((width,))) for name, width in env.obs_groups_spec.items()]
+        with self._resetting():
+            self._feed.declare(spaces.Dict(groups), env.action_space)
+
+    def init_state(self) -> Any:
+        with self._resetting():
+            state = self.env.init_state()  # all terminated, which is no ending
+            self._feed.start(state.obs, _standing_info(state))
+        return state
+
+    def reset(self, *selector: Any, **arguments: Any) -> Any:
+        named = [arguments.get(name) for name in ("env_ids", "env_indices", "env_mask", "mask")]
+        rows = chosen_rows(next((x for x in (*selector[:1], *named) if x is not None), None))
+        with self._resetting():
+            if self.env.state is None:
+                rows = None  # the first reset takes every env
+            elif rows is not None and not self._feed.has_begun:
+                self._join()
+            result = self.env.reset(*selector, **arguments)
+            self._feed.start(*after_reset(self.env, result, rows), rows, arguments)
+        return result
+
+    def _join(self) -> None:
+        """Begin wherever the envs are."""
+        feed = self._feed
+        extras, state = feed.extras, self.env.state
+        if state is None:
+            self.init_state()  # as its first step would
+        else:
+            feed.start(state.obs, _standing_info(state))
+        feed.extras = extras
+
+    def step(self, actions: Any) -> Any:
+        feed, env = self._feed, self.env
+        if not feed.has_begun:
+            self._join()
+        kept = feed.copy_actions(actions)
+        try:
+            state = env.step(actions)
+            step = feed.read(kept, state.obs, state.reward, state.terminated, state.truncated)
+            if feed.stream.has_ending(step) and unilab_mode(env, self._given_mode) == "same_step":
+                feed.step_and_reset(step, state.info, *final_observation(state), _STEP_KEYS)
+            else:
+                feed.step(step, state.info)
+        except BaseException:
+            feed.give_up()
+            raise
+        return state

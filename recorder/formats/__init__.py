@@ -1,0 +1,1 @@
+"""Other tools' dataset formats, each with its reader beside its writer."""

@@ -1,0 +1,1 @@
+"""Looking at a dataset, and finding out whether to trust it."""
