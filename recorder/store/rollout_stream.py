@@ -20,7 +20,7 @@ from recorder.core.pieces import (
     reward_array,
     sections_of,
 )
-from recorder.core.spaces import Space
+from recorder.core.spaces import Space, infer_space
 from recorder.core.values import Array, Tree
 from recorder.store.recording import Recording
 from recorder.store.rollout_fields import RolloutFields, for_space, map_arrays
@@ -44,6 +44,12 @@ class Rollout(NamedTuple):
     rewards: Array
     flags: Array
     notes: dict[str, Tree]
+
+
+def rollout_spaces(fields: RolloutFields) -> tuple[Space, Space]:
+    """The widest spaces of the rollout's observations and actions."""
+    observation, action = map_arrays(lambda leaf: leaf[0, 0], (fields.observations, fields.actions))
+    return infer_space(observation), infer_space(action)
 
 
 def check_rollout(fields: RolloutFields, layout: Format) -> Rollout:
@@ -166,6 +172,16 @@ class RolloutStream:
             pieces, starts = [], rollout.flags[end - size : end] != 0
         self.size, self._running = size, ~starts
         self._latest = {name: leaf[self._running] for name, leaf in rollout.last.items()}
+
+    def on_free_lane(self, pieces: list[Piece]) -> list[Piece]:
+        """A whole episode's pieces, moved from lane 0 to one on which no rollout is running."""
+        if not self.size:
+            return pieces
+        moved = []
+        for rows, closes, sections in pieces:
+            lanes = "lanes", 0, Column(LANES_SPEC, np.full(rows, self.size, np.uint32))
+            moved.append((rows, closes, [*(s for s in sections if s[0] != "lanes"), lanes]))
+        return moved
 
     def _is_followed_by(self, rollout: Rollout) -> bool:
         """All envs or none: after a reset, one of them may well be where it was by chance."""

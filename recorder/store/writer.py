@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,12 @@ from recorder.core.episode import Episode, first_row
 from recorder.core.errors import ContractError
 from recorder.core.pieces import Piece, interruption
 from recorder.core.spaces import Space, infer_space, space_from_json, space_to_json
+from recorder.core.values import Tree
 from recorder.store import catalog
+from recorder.store.game_stream import GameStream, RunningGame
 from recorder.store.recording import Recording
+from recorder.store.rollout_fields import read_rollout
+from recorder.store.rollout_stream import RolloutStream, check_rollout, rollout_spaces
 
 
 class Writer:
@@ -37,6 +41,9 @@ class Writer:
             spaces = observation_space, action_space
             self._format = Format(*spaces)
         self._recording = Recording(self, path, spaces, metadata)
+        self._rollouts = RolloutStream(self._recording)
+        self._games: GameStream | None = None
+        self._lanes: list[RunningGame] = []
 
     def add(self, episode: Episode | EpisodeBuffer) -> None:
         """Store an episode. Once this returns, it survives a kill.
@@ -51,23 +58,78 @@ class Writer:
         if not len(episode):
             return
         with self._lock:
-            layout = self._format or self._choose_format(episode)
+            layout = self._format or self._choose_format(lambda: _episode_spaces(episode))
             pieces = self._pieces(episode, layout)
-            if self._format is None:  # only an episode that fits may decide the dataset's spaces
-                self._recording.declare(*_spaces_of(layout))
-                self._format = layout
-        self._recording.spill(*pieces)
+            self._adopt(layout)
+            self._recording.spill(*self._rollouts.on_free_lane(pieces))
 
-    def _choose_format(self, episode: Episode | EpisodeBuffer) -> Format:
+    def add_rollout(
+        self,
+        rollout: Tree = None,
+        last_observations: Tree = None,
+        *,
+        continues: bool | None = None,
+        ignore: str | Iterable[str] = (),
+        **fields: Any,
+    ) -> None:
+        """Store T steps of N envs that reset in the same step, as `jax.lax.scan` stacks them.
+
+        Episodes that are still running go on in the next call.
+
+        Args:
+            rollout: A pytree of (T, N, ...) leaves, whose fields are found by their usual names.
+                Row t has the observation on which action t was chosen. Other fields become extras.
+            last_observations: (N, ...), the observations after the last step.
+            continues: Whether this rollout follows the one before. By default it does if it begins
+                with the observations at which that one ended.
+            ignore: Fields to leave out, as paths such as "info/discount".
+            fields: A value, or a path into `rollout`, for any of `observations`, `actions`,
+                `rewards`, `terminations`, `truncations`, `dones`, `next_observations`,
+                `final_observations`, `final_mask`, `infos` and `extras`.
+        """
+        self._recording.check()
+        found = read_rollout(rollout, last_observations, fields, ignore)
+        if found is None:
+            return
+        with self._lock:
+            layout = self._format or self._choose_format(lambda: rollout_spaces(found))
+            checked = check_rollout(found, layout)
+            self._adopt(layout)
+            self._rollouts.add(checked, continues)
+
+    def start_game(
+        self,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        *,
+        seed: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        state: Tree = None,
+    ) -> RunningGame:
+        """Begin a multi-agent game from each agent's first observation. Many may run at once."""
+        with self._lock:
+            if self._games is None:
+                self._games = GameStream(self._recording, lambda _, seen: (infer_space(seen), None))
+            lane = next((n for n, game in enumerate(self._lanes) if game.is_over), len(self._lanes))
+            game = self._games.begin(lane, seed, options, state)
+            self._lanes[lane : lane + 1] = [game]
+        for agent, observation in observations.items():
+            game.observe(agent, observation, (infos or {}).get(agent))
+        return game
+
+    def _choose_format(self, infer: Callable[[], tuple[Space, Space]]) -> Format:
         stored = catalog.read_spaces(self._recording.root)
-        if stored is not None:
-            found = space_from_json(stored["observations"]), space_from_json(stored["actions"])
-        elif isinstance(episode, EpisodeBuffer):
-            found = episode._spaces()
+        if stored is None or stored == catalog.MULTI_AGENT:  # which `_adopt` then refuses
+            found = infer()
         else:
-            samples = first_row(episode.observations), first_row(episode.actions)
-            found = infer_space(samples[0]), infer_space(samples[1])
+            found = space_from_json(stored["observations"]), space_from_json(stored["actions"])
         return Format(*(f if g is None else g for g, f in zip(self._given, found, strict=True)))
+
+    def _adopt(self, layout: Format) -> None:
+        """Only data that fits may decide the dataset's spaces."""
+        if self._format is None:
+            self._recording.declare(*_spaces_of(layout))
+            self._format = layout
 
     def _pieces(self, episode: Episode | EpisodeBuffer, layout: Format) -> list[Piece]:
         assert layout.observation is not None and layout.action is not None
@@ -94,6 +156,12 @@ class Writer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _episode_spaces(episode: Episode | EpisodeBuffer) -> tuple[Space, Space]:
+    if isinstance(episode, EpisodeBuffer):
+        return episode._spaces()
+    return infer_space(first_row(episode.observations)), infer_space(first_row(episode.actions))
 
 
 def _spaces_of(layout: Format) -> tuple[Space, Space]:
