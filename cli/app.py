@@ -6,6 +6,7 @@ import click
 
 import recorder
 
+from . import convert, look, trust
 from .info import info
 from .record import record
 from .text import one_line
@@ -26,13 +27,13 @@ class OneLineErrors(click.Group):
             _fail(ctx, error.format_message(), error.exit_code)
         except BrokenPipeError:
             raise  # click exits quietly when the reader of a pipe has gone.
-        except (recorder.RecorderError, OSError) as error:
+        except (recorder.RecorderError, OSError, ModuleNotFoundError) as error:
             _fail(ctx, str(error), 1)
 
 
 @click.group(
     cls=OneLineErrors,
-    commands=[record, info],
+    commands=[record, info, *convert.COMMANDS, *look.COMMANDS, *trust.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="episode-recorder", prog_name="recorder")

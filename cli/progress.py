@@ -9,8 +9,11 @@ _SECONDS_BETWEEN_UPDATES = 0.05
 
 
 @contextmanager
-def progress_bar(unit: str, total: int) -> Iterator[Callable[[int], None] | None]:
-    """Yield a function to call with the amount done, or None when no one is watching."""
+def progress_bar(unit: str, total: int | None = None) -> Iterator[Callable[..., None] | None]:
+    """Yield a function to call with the amount done, and perhaps the total.
+
+    It is None when no one is watching.
+    """
     if not sys.stderr.isatty():
         yield None
         return
@@ -23,11 +26,11 @@ def progress_bar(unit: str, total: int) -> Iterator[Callable[[int], None] | None
         task = bar.add_task(unit, total=total)
         next_update = 0.0
 
-        def update(done: int) -> None:
+        def update(done: int, total: int | None = None) -> None:
             # An update costs about as much as a step of a small env.
             nonlocal next_update
             if (now := monotonic()) >= next_update:
                 next_update = now + _SECONDS_BETWEEN_UPDATES
-                bar.update(task, completed=done)
+                bar.update(task, completed=done, total=total)
 
         yield update

@@ -1,5 +1,8 @@
 """Record episodes from an environment, keep them safely, and replay them as batches."""
 
+import importlib
+from typing import Any
+
 from recorder.capture.collect import collect
 from recorder.capture.record import attach, flush, record
 from recorder.core.boundary import Boundary, resolve_boundary
@@ -16,6 +19,26 @@ from recorder.replay.sampler import Sampler
 from recorder.replay.summary import summarize
 from recorder.replay.trajectories import Trajectories
 from recorder.store.writer import Writer
+
+_LAZY = {
+    "Conversion": "formats.job",
+    "export_dataset": "formats.convert",
+    "import_dataset": "formats.convert",
+    "check_dataset": "review.check",
+    "replay_dataset": "review.rerun",
+    "find_datasets": "review.find",
+    "episode_table": "review.tables",
+    "step_table": "review.tables",
+    "render_episode": "review.render",
+    "write_report": "review.report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'recorder' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"recorder.{_LAZY[name]}"), name)
+
 
 __all__ = [
     "Boundary",

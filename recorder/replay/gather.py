@@ -9,7 +9,7 @@ import numpy as np
 from recorder.core.columns import TEXT, Column, blank, common_spec, convert, decode, take
 from recorder.core.compression import decompress_into
 from recorder.core.indexing import groups, starts_of
-from recorder.core.values import Array
+from recorder.core.values import Array, object_array
 from recorder.replay.joined import Joined, Rows, row_numbers
 from recorder.store.table import Table
 
@@ -86,6 +86,15 @@ class Gatherer:
                     result[places] = values
         return result.reshape(*numbers.shape, *self.spec.shape)
 
+    def stored(self, rows: Array) -> Any:
+        """The values on `rows`, which must all have one, as a Column holds them."""
+        if self.spec.encoding == "plain":
+            return self.take(rows)
+        blobs = np.empty(len(rows), object)
+        for places, values in self._read(rows):
+            blobs[places] = object_array(values)
+        return blobs.tolist()
+
     def _take_frames(self, rows: Array) -> Array:
         result = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
         filled: list[int] = []
@@ -100,8 +109,18 @@ class Gatherer:
 
     def _read(self, rows: Array) -> Iterator[tuple[Array, Any]]:
         """Table by table: the places in `rows` that have a value, and those values."""
+        all_places = np.arange(len(rows))
+        if len(rows) > 1 and rows[0] >= 0 and rows[-1] - rows[0] == len(rows) - 1:
+            table = int(self._starts.searchsorted(rows[0], side="right")) - 1
+            first, end = self._starts[table : table + 2].tolist()
+            if rows[-1] < end and (np.diff(rows) == 1).all():  # as in a pass over the dataset
+                start = int(rows[0]) - first
+                if (column := self.slice(table, start, start + len(rows))) is not None:
+                    present = ... if column.present is None else column.present
+                    yield all_places[present], column.values
+                return
         labels = self._starts.searchsorted(rows, side="right")  # 0 for padding
-        all_places, all_own = np.arange(len(rows)), rows - self._starts[labels - 1]
+        all_own = rows - self._starts[labels - 1]
         for label, where in groups(labels):
             if not label or self.name not in self._tables[label - 1].specs:
                 continue

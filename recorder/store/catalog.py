@@ -13,6 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from recorder.core.errors import DatasetError, RecorderError, damaged
 from recorder.core.spaces import Document, difference
 from recorder.store import files
+from recorder.store.foreign import import_hint
 
 FORMAT = "episode-recorder"
 VERSION = 1
@@ -43,7 +44,8 @@ def check_dataset(root: Path) -> None:
         raise DatasetError(f"There is no dataset at {root}: no such folder.")
     marker = root / _MARKER
     if not marker.exists():
-        raise DatasetError(f"{root} is not a recorder dataset: it has no {_MARKER}.")
+        hint = import_hint(root) or f"it has no {_MARKER}."
+        raise DatasetError(f"{root} is not a recorder dataset: {hint}")
     try:
         document = json.loads(files.read_file(marker))
         is_ours, version = document["format"] == FORMAT, document["version"]
@@ -70,9 +72,21 @@ def create_dataset(root: Path) -> None:
                 f"{root} holds something else ({min(names)}), so nothing was written. "
                 "Choose a new or empty folder."
             )
-        with files.publishing(root / _MARKER) as temporary:
-            temporary.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
+        write_marker(root)
     check_dataset(root)
+    make_folders(root)
+
+
+def is_dataset(root: Path) -> bool:
+    return (root / _MARKER).is_file() and (root / "catalog").is_dir()
+
+
+def write_marker(root: Path) -> None:
+    with files.publishing(root / _MARKER) as temporary:
+        temporary.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
+
+
+def make_folders(root: Path) -> None:
     for name in ("catalog", "journal", "shards"):
         files.check_folder(root / name)
         files.make_folder(root / name)

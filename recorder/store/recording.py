@@ -61,7 +61,7 @@ class Recording:
         self.root = Path(path).expanduser().absolute()
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
         self.limit = 8  # until a spill shows how large steps are
-        record = _describe(metadata, env)
+        record = describe_recording(metadata, env)
         # Unlike an Event, a SimpleQueue may be used by a finalizer, in whatever thread it runs.
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         try:
@@ -208,7 +208,7 @@ class Recording:
         )
 
 
-def _describe(metadata: Mapping[str, Any] | None, env: Document | None) -> Document:
+def describe_recording(metadata: Mapping[str, Any] | None, env: Document | None) -> Document:
     return {
         "id": secrets.token_hex(8),
         "began": datetime.now(UTC).isoformat(timespec="microseconds"),

@@ -9,7 +9,6 @@ import numpy as np
 
 from recorder.core.values import Array
 from recorder.store import catalog, files
-from recorder.store.agents import read_agent
 from recorder.store.cutter import Cutter
 from recorder.store.journal import OWNER_LOCK, SEGMENT_NAME
 from recorder.store.journal_table import JournalTable
@@ -17,7 +16,7 @@ from recorder.store.segment import Segment, read_segments, segment_paths
 from recorder.store.shard import read_shards
 from recorder.store.shard_writer import Written, commit_shards, write_shard
 from recorder.store.snapshot import committed_episodes, journal_folders
-from recorder.store.table import EPISODE_DTYPE, GAME
+from recorder.store.table import EPISODE_DTYPE
 
 _SPENT_PREFIX = ".spent-"
 _SHARD_ROWS = 1 << 19
@@ -73,14 +72,8 @@ class Sealer:
             commit_shards(self._root, [self._write(table) for table in tables])
 
     def _write(self, table: JournalTable) -> Written:
-        record = self._root / "catalog" / f"recording-{self._folder.name}"
-        header = {
-            "spaces": catalog.read_spaces(self._root),
-            "recordings": [catalog.read_record(record).document],
-            **({} if table.agent == GAME else read_agent(self._root, table.agent) or {}),
-        }
         columns = {name: partial(table.find, name) for name in table.names}
-        return write_shard(self._root, self._folder, header, table.episodes, columns, table.agent)
+        return write_shard(self._root, self._folder, table.episodes, columns, table.agent)
 
 
 def seal_dead_journals(root: Path) -> None:

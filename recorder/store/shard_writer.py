@@ -17,6 +17,7 @@ from recorder.core.indexing import starts_of
 from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import catalog, files
+from recorder.store.agents import read_agent
 from recorder.store.shard import BLOCK_DTYPE
 from recorder.store.table import GAME, episode_id
 
@@ -46,7 +47,6 @@ class Written(NamedTuple):
 def write_shard(
     root: Path,
     scratch: Path,
-    header: Document,
     episodes: Array,
     columns: Mapping[str, Callable[[], Column]],
     agent: int = GAME,
@@ -56,7 +56,6 @@ def write_shard(
     Args:
         root: The dataset.
         scratch: A folder for the unfinished file, on the same file system.
-        header: The spaces and recordings, which let the shard describe itself.
         episodes: (E,) of EPISODE_DTYPE.
         columns: For each name, a function that gives the Column. One is in memory at a time.
         agent: The key of the agent whose episodes these are.
@@ -69,8 +68,7 @@ def write_shard(
         with _open_shard, h5py.File(temporary, "w", **options) as file:
             shard = _ShardFile(file, columns)
             layout = {n: entry for n, get in columns.items() if (entry := shard.add(n, get()))}
-            described = {"format": catalog.FORMAT, "version": catalog.VERSION, **header}
-            file["header"] = np.bytes_(json.dumps(described).encode())
+            file["header"] = np.bytes_(json.dumps(_header(root, episodes, agent)).encode())
             file["episodes"] = episodes
         blocks = _checksum_blocks(temporary, shard.edges)
     if blocks["end"][-1] >= _LARGE_SHARD_BYTES:
@@ -83,6 +81,18 @@ def write_shard(
         "columns": layout,
     }
     return Written(entry, episodes.tobytes() + blocks.tobytes())
+
+
+def _header(root: Path, episodes: Array, agent: int) -> Document:
+    """What lets a shard describe itself."""
+    names = (f"recording-{own:016x}" for own in np.unique(episodes["recording"]).tolist())
+    return {
+        "format": catalog.FORMAT,
+        "version": catalog.VERSION,
+        "spaces": catalog.read_spaces(root),
+        "recordings": [catalog.read_record(root / "catalog" / name).document for name in names],
+        **({} if agent == GAME else read_agent(root, agent) or {}),
+    }
 
 
 def commit_shards(root: Path, shards: Sequence[Written]) -> None:

@@ -1,0 +1,35 @@
+"""What every format's reader and writer is handed, to say how the work is going."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+Progress = Callable[[int, int], object]
+"""Called with how much is done, and how much there is to do."""
+
+
+@dataclass
+class Conversion:
+    """The outcome of an import or export.
+
+    Attributes:
+        format: The foreign format's name.
+        episodes: How many episodes were written.
+        steps: How many steps were written.
+        notes: What was inferred, changed or left out, a sentence each.
+    """
+
+    format: str
+    episodes: int = 0
+    steps: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class Job:
+    def __init__(self, outcome: Conversion, progress: Progress | None) -> None:
+        self.outcome = outcome
+        self.progress: Progress = progress or (lambda _done, _total: None)
+
+    def note(self, sentence: str) -> None:
+        """Tell the user, once."""
+        if sentence not in self.outcome.notes:
+            self.outcome.notes.append(sentence)
