@@ -1,0 +1,72 @@
+"""Reading a stranger's HDF5 file, which must not lead to any other file."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+from h5py import h5d, h5l, h5o, h5z
+
+from recorder.formats.faults import blaming
+
+_BUILT_IN_FILTERS = {
+    h5z.FILTER_DEFLATE,
+    h5z.FILTER_FLETCHER32,
+    h5z.FILTER_LZF,
+    h5z.FILTER_NBIT,
+    h5z.FILTER_SCALEOFFSET,
+    h5z.FILTER_SHUFFLE,
+    h5z.FILTER_SZIP,
+}
+
+
+@contextmanager
+def open_foreign(path: Path) -> Iterator[h5py.File]:
+    """Open a file that is wholly its own content. Errors in the block are put down to it."""
+    with blaming(path), _open(path) as file:
+        links: list[tuple[bytes, int]] = []
+        file.id.links.visit(lambda name, link: links.append((name, link.type)), info=True)
+        for name, kind in links:
+            if kind == h5l.TYPE_HARD:
+                _check_storage(name, h5o.open(file.id, name))
+            elif kind != h5l.TYPE_SOFT:
+                raise ValueError(f"{_shown(name)} is a link to another file, which is not followed")
+        yield file
+
+
+def _open(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking="best-effort")
+    except BlockingIOError:
+        raise ValueError("another program is writing it. Let that finish first") from None
+    except OSError as error:
+        if error.errno:
+            raise ValueError(os.strerror(error.errno)) from None
+        raise ValueError(f"it is cut short, damaged or not HDF5. {error}") from None
+
+
+def _check_storage(name: bytes, node: Any) -> None:
+    if not isinstance(node, h5d.DatasetID):
+        return
+    storage = node.get_create_plist()
+    if storage.get_layout() == h5d.VIRTUAL or storage.get_external_count():
+        raise ValueError(f"{_shown(name)} keeps its values in another file, which is not read")
+    for index in range(storage.get_nfilters()):
+        code = storage.get_filter(index)[0]
+        # For any other filter, HDF5 would go looking for libraries to load.
+        if code not in _BUILT_IN_FILTERS and code not in _plugin_filters():
+            remedy = "`pip install hdf5plugin` adds the common ones"
+            raise ValueError(f"{_shown(name)} needs the HDF5 filter {code}. {remedy}")
+
+
+def _plugin_filters() -> list[int]:
+    if importlib.util.find_spec("hdf5plugin") is None:
+        return []
+    return list(importlib.import_module("hdf5plugin").FILTERS.values())
+
+
+def _shown(name: bytes) -> str:
+    return name.decode(errors="replace")
