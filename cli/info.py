@@ -1,7 +1,5 @@
 """`recorder info`."""
 
-from pathlib import Path
-
 import click
 
 import recorder
@@ -10,9 +8,9 @@ from .text import echo_json
 
 
 @click.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def info(path: Path, as_json: bool) -> None:
+def info(path: str, as_json: bool) -> None:
     """Summarize the dataset at PATH.
 
     \b

@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.tree import Tree
 
-from .text import count, number, printable, size
+from .text import count, number, plain, printable, size
 
 Json = dict[str, Any]
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
+_HEADLINE_KEYS = ("description", "author")
 
 
 def print_summary(summary: Json) -> None:
@@ -55,6 +56,9 @@ def _overview(summary: Json) -> Table:
 def _facts(summary: Json) -> Iterator[tuple[str, str]]:
     ends = ", ".join(f"{amount:,} {end}" for end, amount in summary["ends"].items() if amount)
     yield "dataset", summary["path"]
+    for key in _HEADLINE_KEYS:
+        if value := summary["metadata"].get(key):
+            yield key, plain(value)
     episode, steps = ("game", "ticks") if summary["agents"] else ("episode", "steps")
     names = ((recording["env"] or {}).get("name") for recording in summary["recordings"])
     yield "env", summary["env_id"] or str(next(filter(None, names), "unknown"))
@@ -69,16 +73,21 @@ def _facts(summary: Json) -> Iterator[tuple[str, str]]:
         yield "note", f"return and length leave out {count(amount, f'interrupted {episode}')}"
     if amount := summary["non_finite_returns"]:
         yield "note", f"return leaves out {count(amount, episode)} with NaN or infinity"
+    has_reference = {"ref_min_score", "ref_max_score"} & summary["metadata"].keys()
+    if has_reference and summary["returns"] and not summary["normalized_scores"]:
+        yield "note", "normalized scores need two numbers, ref_min_score below ref_max_score"
 
 
 def _scores(summary: Json, bars: str) -> Table | None:
     statistics = ("mean", "std", "min", "median", "max")
     table = _table("", *statistics)
     table.add_column("min to max")
-    for label, key in (("return", "returns"), ("length", "lengths")):
+    rows = {"return": "returns", "normalized": "normalized_scores", "length": "lengths"}
+    for label, key in rows.items():
         if scores := summary[key]:
             numbers = (number(scores[statistic]) for statistic in statistics)
-            table.add_row(label, *numbers, _sparkline(scores["histogram"]["counts"], bars))
+            counts = scores.get("histogram", {}).get("counts", [])
+            table.add_row(label, *numbers, _sparkline(counts, bars))
     return table if table.row_count else None
 
 
@@ -161,6 +170,6 @@ def _leaves(leaves: Json) -> Table | None:
 def _metadata(metadata: Json) -> Table | None:
     table = _table("metadata", "", left=2)
     for key, value in metadata.items():
-        shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        table.add_row(printable(key), printable(shown))
-    return table if metadata else None
+        if key not in _HEADLINE_KEYS:
+            table.add_row(printable(key), printable(plain(value)))
+    return table if table.row_count else None

@@ -8,11 +8,21 @@ import click
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a dataset's text cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def one_line(message: str) -> str:
     return printable(" ".join(message.split()))
+
+
+def plain(value: Any) -> str:
+    """A JSON value on one line. Text, and a list of names, go without quotes."""
+    parts = value if isinstance(value, list) and value else [value]
+    if all(isinstance(part, str) for part in parts):
+        return " ".join(", ".join(parts).split())
+    return json.dumps(value, ensure_ascii=False)
 
 
 def count(amount: int, noun: str) -> str:
