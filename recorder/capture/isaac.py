@@ -1,5 +1,6 @@
 """Recording an Isaac Lab style env: Gymnasium's five values, batched, in live torch buffers."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -14,17 +15,24 @@ from recorder.capture.simulator import (
     chosen_rows,
     simulator_mode,
     space_of_batch,
+    true_finals,
 )
 from recorder.capture.simulator_feed import to_host
 from recorder.core.errors import ContractError
 from recorder.core.values import Tree, to_numpy
 
-_MARKS = ("num_envs", "single_action_space", "episode_length_buf")
-
 
 def is_isaac(env: Any) -> bool:
+    """Other batched `gymnasium.Env`s may never reset themselves, so being batched is not enough."""
     base = getattr(env, "unwrapped", env)
-    return not isinstance(env, VectorEnv) and all(hasattr(base, name) for name in _MARKS)
+    if isinstance(env, VectorEnv) or not hasattr(base, "single_action_space"):
+        return False
+    says_how = hasattr(base, "device") and _declared_mode(base) is not None
+    return hasattr(base, "num_envs") and (says_how or hasattr(base, "episode_length_buf"))
+
+
+def _declared_mode(base: Any) -> Any:
+    return getattr(base, "metadata", {}).get("autoreset_mode")
 
 
 class RecordedIsaacEnv(RecordedSimulator):
@@ -44,26 +52,28 @@ class RecordedIsaacEnv(RecordedSimulator):
     ) -> None:
         base = getattr(env, "unwrapped", env)
         resets = getattr(getattr(base, "cfg", None), "auto_reset", True)
-        mode = simulator_mode(autoreset, None, "same_step" if resets else "disabled")
+        mode = simulator_mode(
+            autoreset, None, (_declared_mode(base) or "same_step") if resets else "disabled"
+        )
         super().__init__(env, path, infos, metadata, mode, ("final_obs", "time_outs"))
         is_discrete = isinstance(base.single_action_space, spaces.Discrete)
         self._keep(_base=base, _resets_itself=mode == "same_step", _is_discrete=is_discrete)
 
     def reset(self, *positional: Any, **arguments: Any) -> Any:
-        named = {**dict(zip(("seed", "env_ids"), positional, strict=False)), **arguments}
-        if isinstance(named.get("env_ids"), Mapping):  # a direct env's second argument
-            named["options"] = named.pop("env_ids")
-        return self._reset("reset", positional, arguments, named)
+        return self._reset("reset", positional, arguments)
 
     def reset_to(self, *positional: Any, **arguments: Any) -> Any:
-        named = {**dict(zip(("state", "env_ids", "seed"), positional, strict=False)), **arguments}
-        return self._reset("reset_to", positional, arguments, named)
+        return self._reset("reset_to", positional, arguments)
 
-    def _reset(self, method: str, positional: Any, arguments: Any, named: dict[str, Any]) -> Any:
-        reset, rows = getattr(self.env, method), chosen_rows(named.get("env_ids"))
-        with self._resetting():
+    def _reset(self, method: str, positional: Any, arguments: dict[str, Any]) -> Any:
+        reset = getattr(self.env, method)
+        # The order of the parameters differs between the kinds of env.
+        named = {**inspect.signature(reset).bind_partial(*positional).arguments, **arguments}
+        rows = chosen_rows(named, self._feed.size) if self._feed.has_begun else None
+        with self._resetting(rows):
             result = reset(*positional, **arguments)
-            self._start(*result, rows if self._feed.has_begun else None, named)
+            observations, info = result
+            self._start(observations, info, rows, named)
         return result
 
     def _start(self, observations: Tree, info: Any, rows: Any = None, named: Any = None) -> None:
@@ -78,13 +88,11 @@ class RecordedIsaacEnv(RecordedSimulator):
         *wrappers, base = layers(self.env)
         observations = getattr(base, "obs_buf", None)
         is_bare = all(type(layer) in (OrderEnforcing, PassiveEnvChecker) for layer in wrappers)
-        if not is_bare or observations is None or not len(observations):
+        if not is_bare or observations is None or not len(observations) or _may_be_stale(base):
             raise ContractError(
                 "The observations before this step are unknown. Call reset on the recorded env."
             )
-        extras = self._feed.extras
         self._start(observations, None)
-        self._feed.extras = extras
 
     def step(self, actions: Any) -> Any:
         feed = self._feed
@@ -97,10 +105,17 @@ class RecordedIsaacEnv(RecordedSimulator):
             observations, rewards, terminated, truncated, info = result
             step = feed.read(kept, observations, rewards, terminated, truncated)
             if self._resets_itself and feed.stream.has_ending(step):
-                feed.step_and_reset(step, info, info.get("final_obs"))
+                feed.step_and_reset(step, info, true_finals(info.get("final_obs"), observations))
             else:
                 feed.step(step, info)
         except BaseException:
             feed.give_up()
             raise
         return result
+
+
+def _may_be_stale(base: Any) -> bool:
+    """In some releases, a direct env's `reset` leaves the last step's observations in `obs_buf`."""
+    if hasattr(base, "observation_manager") or not getattr(base, "common_step_counter", 0):
+        return False
+    return not base.episode_length_buf.any()

@@ -1,17 +1,18 @@
 """Recording an RSL-RL `VecEnv`, which has neither spaces nor a reset."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
+from recorder.capture.autoreset import layers
 from recorder.capture.simulator import (
     RecordedSimulator,
     simulator_mode,
     space_of_batch,
+    true_finals,
     unbounded_box,
 )
 from recorder.capture.simulator_feed import to_host
@@ -39,7 +40,7 @@ class RecordedRslRlEnv(RecordedSimulator):
 
     _seen: tuple[Tree, Any] | None  # the observations and infos that the next step starts from
     _is_running: bool
-    _unilab: Any  # the env inside UniLab's own adapter, which drops what it knows of endings
+    _unilab: Any  # the UniLab env beneath, if any: its adapters drop what it knows of endings
 
     def __init__(
         self,
@@ -51,9 +52,8 @@ class RecordedRslRlEnv(RecordedSimulator):
     ) -> None:
         mode = simulator_mode(autoreset, "same_step")
         super().__init__(env, path, infos, metadata, mode, _NOT_INFOS)
-        inner = getattr(env, "env", None)
-        is_unilabs = type(env).__name__ == "RslRlVecEnvAdapter" and is_unilab(inner)
-        self._keep(_seen=None, _is_running=False, _unilab=inner if is_unilabs else None)
+        unilab = next(filter(is_unilab, reversed(list(layers(env)))), None)
+        self._keep(_seen=None, _is_running=False, _unilab=unilab)
 
     def get_observations(self) -> Any:
         result = self.env.get_observations()
@@ -96,9 +96,7 @@ class RecordedRslRlEnv(RecordedSimulator):
         if not feed.is_declared:
             actions = unbounded_box((int(self.env.num_actions),))
             feed.declare(space_of_batch(self._seen[0]), actions)
-        extras = feed.extras
         feed.start(*self._seen)
-        feed.extras = extras
         self._keep(_seen=None, _is_running=True)
 
     def step(self, actions: Any) -> Any:
@@ -111,12 +109,12 @@ class RecordedRslRlEnv(RecordedSimulator):
             if len(result) != 4:
                 raise ContractError(
                     f"step must return observations, rewards, dones and extras, not {len(result)} "
-                    "values."
+                    "values. Wrap the env as RSL-RL 2 or later expects."
                 )
             observations, rewards, dones, extras = result
             step = feed.read(kept, observations, rewards, *self._flags(dones, extras))
             if feed.stream.has_ending(step):
-                feed.step_and_reset(step, extras, *self._finals(step, extras))
+                feed.step_and_reset(step, extras, *self._finals(step, observations, extras))
             else:
                 feed.step(step, extras)
         except BaseException:
@@ -124,39 +122,37 @@ class RecordedRslRlEnv(RecordedSimulator):
             raise
         return result
 
-    def _flags(self, dones: Any, extras: Any) -> tuple[Any, Any]:
-        if self._unilab is not None:  # its `time_outs` are set on terminations too
-            return self._unilab.state.terminated, self._unilab.state.truncated
-        size = self._feed.size
-        dones = flag_array("dones", to_host(dones), size)
-        if b"\1" not in dones.tobytes():  # `time_outs` may be left from an earlier step
-            return dones, dones
-        if (time_outs := extras.get("time_outs")) is None:
-            return dones, np.zeros(size, bool)
-        truncated = dones & flag_array("time_outs", to_host(time_outs), size)
-        return dones ^ truncated, truncated
+    def _flags(self, dones: Any, extras: Any) -> tuple[Array, Array]:
+        """Terminated and truncated."""
+        dones = self._flag("dones", dones)
+        # `time_outs` may be left from an earlier step.
+        if b"\1" not in dones.tobytes() or extras.get("time_outs") is None:
+            return dones, np.zeros(len(dones), bool)
+        truncated = dones & self._flag("time_outs", extras["time_outs"])
+        terminated = dones ^ truncated
+        # UniLab's adapter and older Isaac Lab's set `time_outs` even where the env terminated.
+        if truncated.any() and (beneath := self._terminated_beneath()) is not None:
+            terminated |= truncated & self._flag("terminated", beneath)
+        return terminated, truncated
 
-    def _finals(self, step: Step, extras: Any) -> tuple[Tree, Array | None]:
+    def _terminated_beneath(self) -> Any:
+        if self._unilab is not None:
+            return self._unilab.state.terminated
+        return getattr(getattr(self.env, "unwrapped", None), "reset_terminated", None)
+
+    def _finals(self, step: Step, observations: Tree, extras: Any) -> tuple[Tree, Array | None]:
         """Full-width final observations or None, and their valid rows unless all are."""
         finals, known = extras.get("final_obs"), None
-        if self._unilab is not None:
+        if "final_obs_known" in extras:  # our own adapter, which says so group by group
+            finals = extras["time_out_bootstrap_obs"]
+            flags = to_host(extras["final_obs_known"])
+            known = np.logical_and.reduce(list(flags.values()))
+        elif finals is None and type(self.env).__name__ == "RslRlVecEnvAdapter" and self._unilab:
             finals, known = final_observation(self._unilab.state)
-            return finals and self.env._obs_to_tensordict(finals), known
-        if finals is None:
+            finals = finals and self.env._obs_to_tensordict(finals)
+        elif finals is None and step.truncated.any():
             finals, known = extras.get("time_out_bootstrap_obs"), step.truncated
-        finals = to_host(finals)
-        if isinstance(finals, dict) and (lacking := self._groups() - finals.keys()):
-            # RSL-RL asks only for the groups that its networks read.
-            warnings.warn(
-                f"The env's final observations lack {sorted(lacking)}, so they are stored as "
-                "unknown. Include every group to keep them.",
-                stacklevel=3,
-            )
-            return None, None
-        for flags in to_host(extras.get("final_obs_known", {})).values():
-            flags = flag_array("final_obs_known", flags, self._feed.size)
-            known = flags if known is None else known & flags
-        return finals, known
+        return true_finals(finals, observations), known
 
-    def _groups(self) -> set[str]:
-        return set(getattr(self._feed.observation_space, "spaces", ()))
+    def _flag(self, name: str, flags: Any) -> Array:
+        return flag_array(name, to_host(flags), self._feed.size)

@@ -1,6 +1,7 @@
 """What the wrappers of batched simulators share: they stand in for the env in every respect."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,11 +12,14 @@ from gymnasium import spaces
 from recorder.capture.adapter import Adapter
 from recorder.capture.autoreset import Mode, choose_mode
 from recorder.capture.provenance import describe_env
-from recorder.capture.simulator_feed import SimulatorFeed, to_host
+from recorder.capture.simulator_feed import SimulatorFeed
 from recorder.core import freeform
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
+from recorder.core.trees import named_leaves
 from recorder.core.values import Array, Tree, numeric_array, to_numpy
+
+_SELECTORS = ("env_ids", "env_indices", "env_mask", "mask")
 
 
 class RecordedSimulator(Adapter):
@@ -64,8 +68,10 @@ class RecordedSimulator(Adapter):
         return f"<{type(self).__name__} {self.env!r}>"
 
     @contextmanager
-    def _resetting(self) -> Iterator[None]:
+    def _resetting(self, rows: Array | None = None) -> Iterator[None]:
         self._recording.check()
+        if rows is None:
+            self._feed.extras = {}  # they were attached for observations that are now gone
         try:
             yield
         except BaseException:
@@ -83,22 +89,58 @@ class RecordedSimulator(Adapter):
                 self.env.close()
 
 
-def simulator_mode(given: Any, certain: Mode | None, declared: Mode = "same_step") -> Mode:
+def simulator_mode(given: Any, certain: Mode | None, declared: Any = "same_step") -> Mode:
     mode = choose_mode(given, certain, declared)
     if mode is None or mode == "next_step":
         raise ContractError(
             'A simulator resets within the step or not at all: autoreset must be "same_step" or '
-            f'"disabled", not {given!r}.'
+            f'"disabled", not {mode!r}.'
         )
     return mode
 
 
-def chosen_rows(selector: Any) -> Array | None:
-    """A copy of the env numbers that a reset was given as numbers or as a mask. None means all."""
+def chosen_rows(arguments: Mapping[str, Any], size: int) -> Array | None:
+    """The numbers of the envs that a reset's named arguments choose. None means all."""
+    selector = next((arguments[n] for n in _SELECTORS if arguments.get(n) is not None), None)
     if selector is None:
         return None
+    if isinstance(selector, slice):
+        return np.arange(size)[selector]
     rows = to_numpy(selector).reshape(-1)
     return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp)
+
+
+def true_finals(finals: Tree, observations: Tree) -> Tree:
+    """`finals`, or None if they cannot stand for the whole observation before the reset."""
+    if finals is None:
+        return None
+    if freeform.is_mapping(finals) and freeform.is_mapping(observations):
+        groups = list(observations.keys())
+        # RSL-RL asks only for the groups that its networks read.
+        if lacking := set(groups) - set(finals.keys()):
+            _warn_unknown(f"lack {sorted(lacking)}", "Include every group")
+            return None
+        finals = {group: finals[group] for group in groups}
+    live = {name: _address(leaf) for name, leaf in named_leaves(observations, "obs").items()}
+    for name, leaf in named_leaves(finals, "obs").items():
+        if (address := _address(leaf)) and address == live.get(name):
+            _warn_unknown(f"share the buffer of {name}, which the reset overwrote", "Clone them")
+            return None
+    return finals
+
+
+def _address(leaf: Any) -> int | None:
+    if isinstance(leaf, np.ndarray):
+        return leaf.ctypes.data
+    return leaf.data_ptr() if hasattr(leaf, "data_ptr") else None
+
+
+def _warn_unknown(fault: str, remedy: str) -> None:
+    warnings.warn(
+        f"The env's final observations {fault}, so they are stored as unknown. {remedy} to keep "
+        "them.",
+        stacklevel=2,
+    )
 
 
 def space_of_batch(batch: Tree, name: str = "observations") -> Space:
@@ -107,7 +149,7 @@ def space_of_batch(batch: Tree, name: str = "observations") -> Space:
         return spaces.Dict([(k, space_of_batch(v, f"{name}/{k}")) for k, v in batch.items()])
     if isinstance(batch, tuple):
         return spaces.Tuple(space_of_batch(v, f"{name}/{n}") for n, v in enumerate(batch))
-    array = numeric_array(to_host(batch))
+    array = numeric_array(batch)
     if array is None or not array.ndim:
         raise ContractError(f"{name} must be an array with a row an env, but is {batch!r:.80}.")
     return unbounded_box(array.shape[1:], array.dtype)

@@ -16,34 +16,30 @@ from recorder.store.batch_stream import BatchStream, Step
 from recorder.store.recording import Recording
 
 # For a trainer's logger. They describe the whole batch, and every env would store a copy.
-DIAGNOSTIC_KEYS = frozenset({"log", "timing", "images", "completion"})
+DIAGNOSTIC_KEYS = frozenset({"log", "images", "timing", "update_state_timing", "completion"})
 
 
 def to_host(tree: Tree) -> Tree:
     """Plain dicts of NumPy arrays, at one transfer a tensor. They may share memory with `tree`."""
     if type(tree) is np.ndarray:
         return tree
-    if type(tree) is dict or (hasattr(tree, "keys") and freeform.is_mapping(tree)):
+    if freeform.is_mapping(tree):
         return {key: to_host(value) for key, value in tree.items()}
-    if not hasattr(tree, "detach"):
-        return tuple(map(to_host, tree)) if type(tree) is tuple else tree
-    try:
-        return tree.numpy()  # several times faster than `to_numpy`, where it works
-    except (TypeError, RuntimeError):  # on a device, in a graph, or of a dtype that NumPy lacks
-        return to_numpy(tree)
+    if type(tree) is tuple:
+        return tuple(map(to_host, tree))
+    return to_numpy(tree) if hasattr(tree, "detach") else tree
 
 
 class SimulatorFeed:
     """Brings a simulator's values to the host, each once, and feeds them to a BatchStream.
 
     Attributes:
-        stream: Exists, like `observation_space`, once the spaces are declared.
+        stream: Exists once the spaces are declared.
         has_begun: Whether an episode was ever started.
         extras: The policy's outputs for the coming step.
     """
 
     stream: BatchStream
-    observation_space: Space
 
     def __init__(
         self,
@@ -64,14 +60,12 @@ class SimulatorFeed:
     def declare(self, observation_space: Space, action_space: Space) -> None:
         self.recording.declare(observation_space, action_space)
         self.stream = BatchStream(self.recording, observation_space, action_space, self.size)
-        self.observation_space, self.is_declared = observation_space, True
+        self.is_declared = True
 
-    def start(
-        self, observations: Tree, info: Any, rows: Any = None, arguments: Any = None
-    ) -> None:
+    def start(self, observations: Tree, info: Any, rows: Any = None, arguments: Any = None) -> None:
         """Begin episodes in the envs numbered `rows`, by default all, interrupting any that run.
 
-        `observations` and `info` are full-width. `arguments` are the reset's keyword arguments.
+        `observations` and `info` are full-width. `arguments` are the reset's, by name.
         """
         mask = np.full(self.size, rows is None)
         if rows is not None:
@@ -84,8 +78,6 @@ class SimulatorFeed:
         self.stream.interrupt(mask)
         self.stream.start(mask, leaves, columns)
         self.has_begun = True
-        if mask.all():
-            self.extras = {}
 
     def copy_actions(self, actions: Any) -> Columns:
         """Call this before the env sees `actions`."""
@@ -147,7 +139,7 @@ class SimulatorFeed:
         """What is stored of `info`, on the host."""
         if not self._keeps_infos or info is None:
             return {}
-        if type(info) is not dict and not freeform.is_mapping(info):
+        if not freeform.is_mapping(info):
             raise ContractError(f"infos must be a dict, not {type(info).__name__}.")
         return {key: to_host(value) for key, value in info.items() if key not in self._skipped}
 

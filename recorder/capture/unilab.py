@@ -96,12 +96,11 @@ class RecordedUniLabEnv(RecordedSimulator):
         return state
 
     def reset(self, *selector: Any, **arguments: Any) -> Any:
-        named = [arguments.get(name) for name in ("env_ids", "env_indices", "env_mask", "mask")]
-        rows = chosen_rows(next((x for x in (*selector[:1], *named) if x is not None), None))
-        with self._resetting():
-            if self.env.state is None:
-                rows = None  # the first reset takes every env
-            elif rows is not None and not self._feed.has_begun:
+        named = {"env_ids": selector[0], **arguments} if selector else arguments
+        # The first reset takes every env, whatever it is asked for.
+        rows = None if self.env.state is None else chosen_rows(named, self._feed.size)
+        with self._resetting(rows):
+            if rows is not None and not self._feed.has_begun:
                 self._join()
             result = self.env.reset(*selector, **arguments)
             self._feed.start(*after_reset(self.env, result, rows), rows, arguments)
@@ -109,13 +108,9 @@ class RecordedUniLabEnv(RecordedSimulator):
 
     def _join(self) -> None:
         """Begin wherever the envs are."""
-        feed = self._feed
-        extras, state = feed.extras, self.env.state
-        if state is None:
-            self.init_state()  # as its first step would
-        else:
-            feed.start(state.obs, _standing_info(state))
-        feed.extras = extras
+        self._recording.check()
+        state = self.env.state or self.env.init_state()  # as its first step would
+        self._feed.start(state.obs, _standing_info(state))
 
     def step(self, actions: Any) -> Any:
         feed, env = self._feed, self.env

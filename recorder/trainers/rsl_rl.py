@@ -31,10 +31,11 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
     afterwards. The extras of a step are:
 
     - `time_outs`: (N,) bool, truncated and not terminated.
-    - `final_obs`, `time_out_bootstrap_obs`: each group's true successor, which is the final
-      observation where an episode ended, or zeros if that is unknown. Both are left out when an
-      episode ended and the env gave no final observation at all.
+    - `time_out_bootstrap_obs`: each group's true successor, which is the final observation where
+      an episode ended, or zeros if that is unknown.
     - `final_obs_known`: for each group, (N,) bool: the episode ended, and its final value is known.
+    - `final_obs`: the same successors, less any group that is unknown on a time-out. RSL-RL's SAC
+      reads no flags, so it then fails where it would have bootstrapped from zeros.
     - `log`: the numbers under the env's `info["log"]`, if there are any.
 
     Args:
@@ -46,7 +47,6 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         device: Where the tensors go. By default the env's device, or else the CPU.
         seed: For the first reset.
         clip_actions: Whether to clip actions to the action space's bounds.
-        max_episode_length: For an env that declares no time limit.
         autoreset: As in `recorder.record`.
 
     Attributes:
@@ -64,18 +64,20 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         device: torch.device | str | None = None,
         seed: int | None = None,
         clip_actions: bool = False,
-        max_episode_length: int | None = None,
         autoreset: Any = None,
     ) -> None:
         self.env = env
         self._source = source = source_of(env, autoreset)
         space = source.action_space
         if not isinstance(space, spaces.Box):
-            raise ContractError(f"RSL-RL's policies need a Box of actions, but the env has {space}.")
+            raise ContractError(
+                f"RSL-RL's policies need a Box of actions, but the env has {space}."
+            )
         self.num_envs, self.num_actions = int(env.num_envs), math.prod(space.shape)
         self.device = torch.device(device or source.device or "cpu")
         self.cfg = getattr(env, "cfg", {})
-        self._limit = max_episode_length or source.max_episode_length
+        # With no time limit, RSL-RL's random initial lengths are all 0.
+        self.max_episode_length = int(source.max_episode_length or 1)
         self._bounds = None
         if clip_actions:
             self._bounds = self._copy(space.low, "low"), self._copy(space.high, "high")
@@ -86,9 +88,9 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         self.last_episode_lengths = torch.zeros_like(self.episode_lengths)
 
     @property
-    def max_episode_length(self) -> int:
-        # Without a limit, RSL-RL's random initial lengths are all 0.
-        return int(self._limit or 1)
+    def unwrapped(self) -> Any:
+        """The innermost env, whose `step_dt` RSL-RL's curiosity reward reads."""
+        return getattr(self.env, "unwrapped", self.env)
 
     @property
     def episode_length_buf(self) -> torch.Tensor:
@@ -125,21 +127,30 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
         dones = terminated | truncated
         log = log_of(outcome.info, outcome.info.get("final_info"))
         self._current = self._groups.build(outcome.observations, outcome.info)
-        finals: Tensors = {}
-        masks: Tensors = {}
-        if has_ending := bool(dones.any()):
+        successors = bootstrapped = self._current
+        known = dict.fromkeys(successors, dones)
+        time_outs = truncated & ~terminated
+        if dones.any():
             if self._source.resets_itself:
                 finals, masks = self._given_finals(outcome)
+                ends = {
+                    name: resolve_boundary(
+                        group, terminated, truncated, finals.get(name), masks.get(name)
+                    )
+                    for name, group in self._current.items()
+                }
+                successors = {name: end.transition_next_obs for name, end in ends.items()}
+                known = {name: end.final_known for name, end in ends.items()}
+                bootstrapped = {n: g for n, g in successors.items() if known[n][time_outs].all()}
             else:
-                finals = self._current
                 log = {**log_of(self._reset_rows(dones)), **log}
-        successors, known = {}, {}
-        for name, group in self._current.items():
-            ends = resolve_boundary(group, terminated, truncated, finals.get(name), masks.get(name))
-            successors[name], known[name] = ends.transition_next_obs, ends.final_known
-        extras = {"time_outs": ends.timeout_mask, "final_obs_known": self._tensordict(known)}
-        if finals or not has_ending:  # so that SAC refuses, where it would learn from zeros
-            extras["final_obs"] = extras["time_out_bootstrap_obs"] = self._tensordict(successors)
+        extras = {
+            "time_outs": time_outs,
+            "time_out_bootstrap_obs": self._tensordict(successors),
+            "final_obs_known": self._tensordict(known),
+        }
+        if bootstrapped:
+            extras["final_obs"] = self._tensordict(bootstrapped)
         if log:
             extras["log"] = log
         self._count(rewards, dones)
@@ -154,7 +165,7 @@ class RslRlEnv(VecEnv):  # type: ignore[misc]
 
     def _given_finals(self, outcome: Outcome) -> tuple[Tensors, Tensors]:
         """The final groups that the env gave before it reset itself, and their valid rows."""
-        observations, mask, info = self._source.finals(outcome)
+        observations, mask, info = outcome.finals
         finals, masks = self._groups.of_info(info)
         if observations is not None:
             finals |= self._groups.of_observations(observations)

@@ -57,7 +57,7 @@ class Groups:
         groups = self.of_observations(observations)
         values, present = self.of_info(info)
         for name, key in self._from_info.items():
-            if name not in values or not (present[name] if rows is None else present[name][rows]).all():
+            if name not in values or not present[name][... if rows is None else rows].all():
                 raise ContractError(
                     f"The group {name!r} is made of info[{key!r}], which every env must give on "
                     "every reset and step."
@@ -71,7 +71,9 @@ class Groups:
                 if key not in keyed:
                     raise ContractError(f"An observation or final observation lacks {key!r}.")
             parts = [self._rows(keyed[key], f"The observation {key!r}") for key in keys]
-            groups[name] = parts[0] if len(parts) == 1 else torch.cat([p.flatten(1) for p in parts], 1)
+            groups[name] = (
+                parts[0] if len(parts) == 1 else torch.cat([p.flatten(1) for p in parts], 1)
+            )
         return groups
 
     def of_info(self, info: Any) -> tuple[Tensors, Tensors]:
@@ -138,4 +140,6 @@ def log_of(*infos: Any) -> Tensors:
             if isinstance(value, torch.Tensor) or numeric_array(value) is not None:
                 device = value.device if isinstance(value, torch.Tensor) else "cpu"
                 parts.setdefault(key, []).append(copy_tensor(value, device, torch.float32, key))
-    return {k: v[0] if len(v) == 1 else torch.cat([x.reshape(-1) for x in v]) for k, v in parts.items()}
+    return {
+        k: v[0] if len(v) == 1 else torch.cat([x.reshape(-1) for x in v]) for k, v in parts.items()
+    }
