@@ -24,6 +24,7 @@ _LAZY = {
     "Conversion": "formats.job",
     "export_dataset": "formats.convert",
     "import_dataset": "formats.convert",
+    "ReplayError": "core.errors",
     "check_dataset": "review.check",
     "replay_dataset": "review.rerun",
     "find_datasets": "review.find",

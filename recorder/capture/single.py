@@ -73,7 +73,7 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
 
     def _starts(self, seed: int | None, options: dict[str, Any] | None) -> Columns:
         starts = {} if seed is None and options is None else start_columns(seed, options)
-        if seed is None and (state := rng_state(getattr(self._base, "_np_random", None))):
+        if seed is None and (state := rng_state(self._base.np_random)):
             starts["starts/rng"] = new_column((RNG_SPEC, state, None))
         return starts
 

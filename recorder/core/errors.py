@@ -19,5 +19,9 @@ class DamageError(DatasetError):
     """A file of a dataset is missing or differs from what was written."""
 
 
+class ReplayError(DatasetError):
+    """A dataset's env cannot be rebuilt, or does not repeat an episode."""
+
+
 def damaged(path: str | PathLike[str], reason: str) -> DamageError:
     return DamageError(f"{path} is damaged: {reason}. Restore it from a copy.")

@@ -198,12 +198,14 @@ class Dataset(Batches):
         known = own[np.isin(own, np.array(list(envs), np.uint64))]
         return envs[int(known[0])] if len(known) else next(iter(envs.values()), None)
 
-    def make_env(self, **overrides: Any) -> gym.Env[Any, Any]:
-        """A single env like the recorded one, if its id is registered on this machine.
+    def make_env(self, *, trust: bool = False, **overrides: Any) -> gym.Env[Any, Any]:
+        """A single env like the first episode's, if its id is registered on this machine.
 
-        Wrappers that cannot be rebuilt are left out, and named in a warning.
+        With `trust`, the env's and the wrappers' entry points that the dataset names are imported
+        and called, which can run any code. What cannot be rebuilt is named in a warning.
         """
-        return rebuild.make_env(self._env, overrides)
+        lane = int(self._per_episode("env")[0]) if len(self) else 0
+        return rebuild.make_env(self._env, lane, trust, overrides)
 
     @property
     def size_bytes(self) -> int:
