@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,18 @@ class Gatherer:
                 for places, values in parts:
                     result[places] = values
         return result.reshape(*numbers.shape, *self.spec.shape)
+
+    def take_run(self, start: int, stop: int) -> Array:
+        """`take` for consecutive rows, which need no number each."""
+        first, end = self._starts.searchsorted([start + 1, stop]).tolist()
+        bounds = self._starts[first - 1 : end + 1]
+        parts = []
+        for table, (low, high) in enumerate(pairwise(bounds.tolist()), first - 1):
+            column = self.slice(table, max(start - low, 0), min(stop, high) - low)
+            if column is None or column.present is not None:
+                return self.take(np.arange(start, stop))
+            parts.append(self._decoded(column.values))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def stored(self, rows: Array) -> Any:
         """The values on `rows`, which must all have one, as a Column holds them."""

@@ -73,7 +73,17 @@ class LeafRows:
         return ranges(bounds[:-1] + self._shifts[first - 1 : end], np.diff(bounds))
 
     def __getitem__(self, rows: slice | Array) -> Array:
+        if isinstance(rows, slice) and self.spec.encoding == "plain":
+            start, stop, _ = rows.indices(len(self))
+            first, end = self.starts.searchsorted([start + 1, stop]).tolist()
+            shifts = self._shifts[first - 1 : end]
+            if start < stop and (shifts == shifts[0]).all():  # the episodes lie side by side
+                return self._gatherer.take_run(start + int(shifts[0]), stop + int(shifts[0]))
         return self._gatherer.take(self._numbers(rows))
+
+    def stored_rows(self, rows: Array) -> Any:
+        """These rows, which must all have a value, as a Column holds them."""
+        return self._gatherer.stored(self._numbers(rows))
 
     def present(self, rows: slice | Array = slice(None)) -> Array | None:
         """Whether each of `rows` has a value. None if all do."""
