@@ -1,6 +1,9 @@
 """Values as terminal text."""
 
 import json
+import sys
+from collections.abc import Container, Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import click
@@ -29,10 +32,10 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def number(value: float | None) -> str:
-    """Four significant digits, or the whole part when that is longer."""
-    if value is None:
-        return "n/a"
+def number(value: float | str | None) -> str:
+    """Four significant digits, or the whole part when that is longer. Text stands for NaN."""
+    if value is None or isinstance(value, str):
+        return value or "n/a"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
@@ -48,3 +51,23 @@ def size(byte_count: float) -> str:
 
 def echo_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def echo_lines(lines: Iterable[str]) -> None:
+    """Print many lines quickly, on a terminal of any encoding."""
+    remaining, encoding = iter(lines), sys.stdout.encoding
+    while block := list(islice(remaining, 4096)):
+        click.echo("\n".join(block).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def aligned(rows: Iterable[Sequence[str]], left: Container[int] = (0,)) -> Iterable[str]:
+    """Rows of printable cells as lines. The columns numbered in `left` hold text.
+
+    A long table is laid out a block at a time, and its columns widen as they must.
+    """
+    remaining, widths = iter(rows), dict[int, int]()
+    while block := list(islice(remaining, 4096)):
+        for index, column in enumerate(zip(*block, strict=True)):
+            widths[index] = max(widths.get(index, 0), max(map(len, column)))
+        layout = "  ".join(f"%{'-' * (index in left)}{width}s" for index, width in widths.items())
+        yield from ((layout % tuple(row)).rstrip() for row in block)

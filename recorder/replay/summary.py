@@ -42,6 +42,12 @@ def summarize(ds: Dataset) -> dict[str, Any]:
     return {key: strict_json(value) for key, value in summary.items()}
 
 
+def env_name(ds: Dataset) -> str | None:
+    """The env's id or, for one that has none, as in PettingZoo, the name that it gives itself."""
+    names = ((recording["env"] or {}).get("name") for recording in ds.recordings)
+    return ds.env_id or next(map(str, filter(None, names)), None)
+
+
 def ran_to_end(ds: Dataset) -> NDArray[np.bool_]:
     """(E,) False for an interrupted episode. Far quicker than comparing the text of `ds.ends`."""
     return np.logical_or(ds._view.terminated, ds._view.per_episode("truncated"))
