@@ -52,7 +52,7 @@ def test_a_final_observation_that_isaac_does_not_give_is_unknown(path):
     ("final_obs", "warning"),
     [
         (lambda core, finals: {**finals, "critic": core.groups["critic"]}, "share the buffer"),
-        (lambda core, finals: {"policy": finals["policy"]}, r"lack \['critic'\]"),
+        (lambda core, finals: {"policy": finals["policy"]}, "lack 'critic'"),
     ],
 )
 def test_final_observations_that_are_not_whole_are_unknown(path, final_obs, warning):

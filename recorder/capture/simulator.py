@@ -16,7 +16,6 @@ from recorder.capture.simulator_feed import SimulatorFeed
 from recorder.core import freeform
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
-from recorder.core.trees import named_leaves
 from recorder.core.values import Array, Tree, numeric_array, to_numpy
 
 _SELECTORS = ("env_ids", "env_indices", "env_mask", "mask")
@@ -114,22 +113,24 @@ def true_finals(finals: Tree, observations: Tree) -> Tree:
     """`finals`, or None if they cannot stand for the whole observation before the reset."""
     if finals is None:
         return None
-    if freeform.is_mapping(finals) and freeform.is_mapping(observations):
-        groups = list(observations.keys())
-        # RSL-RL asks only for the groups that its networks read.
-        if lacking := set(groups) - set(finals.keys()):
-            _warn_unknown(f"lack {sorted(lacking)}", "Include every group")
+    if not freeform.is_mapping(observations):
+        if (address := _address(finals)) and address == _address(observations):
+            _warn_unknown("share the buffer that the reset overwrote", "Clone them")
             return None
-        finals = {group: finals[group] for group in groups}
-    live = {name: _address(leaf) for name, leaf in named_leaves(observations, "obs").items()}
-    for name, leaf in named_leaves(finals, "obs").items():
-        if (address := _address(leaf)) and address == live.get(name):
-            _warn_unknown(f"share the buffer of {name}, which the reset overwrote", "Clone them")
+        return finals
+    if not freeform.is_mapping(finals):
+        return finals  # for the codec to refuse
+    given, kept = dict(finals.items()), {}
+    for name, group in observations.items():
+        if given.get(name) is None:  # RSL-RL asks only for the groups that its networks read
+            _warn_unknown(f"lack {name!r}", "Include every group")
+        kept[name] = true_finals(given.get(name), group)
+        if kept[name] is None:
             return None
-    return finals
+    return kept
 
 
-def _address(leaf: Any) -> int | None:
+def _address(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray):
         return leaf.ctypes.data
     return leaf.data_ptr() if hasattr(leaf, "data_ptr") else None

@@ -25,9 +25,9 @@ def to_host(tree: Tree) -> Tree:
         return tree
     if freeform.is_mapping(tree):
         return {key: to_host(value) for key, value in tree.items()}
-    if type(tree) is tuple:
-        return tuple(map(to_host, tree))
-    return to_numpy(tree) if hasattr(tree, "detach") else tree
+    if hasattr(tree, "data_ptr"):
+        return to_numpy(tree)
+    return tuple(map(to_host, tree)) if type(tree) is tuple else tree
 
 
 class SimulatorFeed:

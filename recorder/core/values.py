@@ -30,8 +30,7 @@ def to_numpy(value: Any) -> Array:
     """
     if type(value) is not np.ndarray:
         if hasattr(value, "detach"):
-            value = value.detach()
-            if value.is_floating_point() and str(value.dtype).startswith(_TORCH_ONLY_FLOATS):
+            if value.dtype.itemsize < 4 and str(value.dtype).startswith(_TORCH_ONLY_FLOATS):
                 value = value.float()
             value = value.numpy(force=True)
         try:

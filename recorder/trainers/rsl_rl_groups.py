@@ -112,7 +112,7 @@ def _keyed(observations: Tree) -> dict[str, Any]:
 
 
 def _default_groups(keys: list[str]) -> dict[str, Sequence[str]]:
-    named = [key for key in ("policy", "obs") if key in keys][:1]
+    named = ["policy"] if "policy" in keys else [key for key in keys if key == "obs"]
     policy = named or [key for key in keys if key != "critic"]
     return {"policy": policy, "critic": policy, **{key: [key] for key in keys if key not in named}}
 
@@ -131,8 +131,8 @@ def log_of(*infos: Any) -> Tensors:
     """Copies of the numbers under each info's "log", less the rows that Gymnasium masks."""
     parts: dict[str, list[torch.Tensor]] = {}
     for info in infos:
-        log = info.get("log") if is_mapping(info) else None
-        for key, value in log.items() if log is not None and is_mapping(log) else ():
+        log: Any = info.get("log") if is_mapping(info) else None
+        for key, value in log.items() if is_mapping(log) else ():
             if str(key).startswith("_") and key[1:] in log:
                 continue
             if (mask := log.get(f"_{key}")) is not None:
