@@ -164,14 +164,6 @@ def test_atari_life_loss_with_no_reset_drops_no_step_or_is_refused(path):
         assert recorder.load(path).total_steps == 2 * 70
 
 
-def test_atari_returning_a_subset_of_its_envs_is_refused(path):
-    with (
-        pytest.raises(ContractError, match="batch_size"),
-        closing_record(atari(batch_size=1), path) as envs,
-    ):
-        drive(envs, 3)
-
-
 def test_atari_seeds_count_up_over_the_envs_that_are_reset(path):
     with closing_record(atari(), path) as envs:
         drive(envs, 2, seed=10)

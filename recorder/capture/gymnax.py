@@ -16,7 +16,7 @@ from recorder.core.errors import ContractError
 from recorder.core.trees import named_leaves
 from recorder.core.values import Array, to_numpy
 from recorder.store.batch_stream import Step
-from recorder.store.rollout_stream import are_close
+from recorder.store.rollout_check import are_close
 
 _ADAPTERS = "GymnaxToGymWrapper", "GymnaxToVectorGymWrapper"
 _FINAL = "final_observation"

@@ -10,9 +10,11 @@ import gymnasium as gym
 from recorder.capture.adapter import Adapter
 from recorder.capture.atari import RecordedAtariEnv, is_atari
 from recorder.capture.autoreset import layers
+from recorder.capture.envpool import RecordedEnvPool, is_envpool
 from recorder.capture.gymnax import is_gymnax, record_gymnax
 from recorder.capture.isaac import RecordedIsaacEnv, is_isaac
 from recorder.capture.rsl_rl import RecordedRslRlEnv, is_rsl_rl
+from recorder.capture.sb3 import RecordedSB3Env, is_sb3
 from recorder.capture.single import RecordedEnv
 from recorder.capture.unilab import RecordedUniLabEnv, is_unilab
 from recorder.capture.vector import RecordedVectorEnv
@@ -30,7 +32,9 @@ def record(
     """Wrap `env` so that its episodes are appended to the dataset at `path`.
 
     Args:
-        env: A Gymnasium env or vector env.
+        env: A Gymnasium env or vector env, ALE's vector env, an EnvPool, a Stable-Baselines3
+            VecEnv, one of gymnax's Gymnasium wrappers, a UniLab env, an RSL-RL VecEnv, an Isaac Lab
+            env, or a PettingZoo ParallelEnv or AECEnv. For JAX, see `Writer.add_rollout`.
         path: A dataset, or a new or empty folder.
         infos: Whether to store the env's infos.
         metadata: Anything to keep with the recording, such as the policy's name.
@@ -51,6 +55,12 @@ def _adapter_for(env: Any) -> Callable[..., Any]:
             return RecordedParallelEnv
         if isinstance(env, pettingzoo.AECEnv):
             return RecordedAECEnv
+    if is_sb3(env):
+        return RecordedSB3Env
+    if is_envpool(env):
+        return RecordedEnvPool
+    if is_atari(env):
+        return RecordedAtariEnv
     if is_gymnax(env):
         return record_gymnax
     if is_rsl_rl(env):
@@ -60,22 +70,26 @@ def _adapter_for(env: Any) -> Callable[..., Any]:
     if is_isaac(env):
         return RecordedIsaacEnv
     if isinstance(env, gym.vector.VectorEnv):
-        return RecordedAtariEnv if is_atari(env) else RecordedVectorEnv
+        return RecordedVectorEnv
     if isinstance(env, gym.Env):
         for name in ("observation_space", "action_space"):
             if getattr(env, name, None) is None:
                 raise ContractError(f"{env} has no {name}. Declare one before recording it.")
         return RecordedEnv
     raise ContractError(
-        f"Cannot record a {type(env).__name__}. Supported are gymnasium.Env and "
-        "gymnasium.vector.VectorEnv. For data with no env, use recorder.Writer."
+        f"Cannot record a {type(env).__name__}. Supported are gymnasium.Env, "
+        "gymnasium.vector.VectorEnv, ALE's vector env, EnvPool, a Stable-Baselines3 VecEnv, "
+        "gymnax's Gymnasium wrappers, a UniLab env, an RSL-RL VecEnv, an Isaac Lab env, and "
+        "PettingZoo's ParallelEnv and AECEnv. For an env that runs inside JAX, use "
+        "recorder.Writer.add_rollout, and for data with no env, recorder.Writer."
     )
 
 
 def attach(env: Any, /, **outputs: Any) -> None:
     """Store the policy's outputs with the coming step, under `extras`. They are copied at once.
 
-    Each is a number, an array or a tree of them. For a vector env, each leaf is (N, ...).
+    Each is a number, an array or a tree of them. For a batched env, each leaf has a row for
+    each action.
     """
     for adapter in _adapters(env):
         adapter._attach(outputs)

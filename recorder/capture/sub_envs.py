@@ -1,27 +1,35 @@
-"""What a recorder has to know about the sub-envs of Gymnasium's sync and async vector envs."""
+"""What a recorder has to know about the sub-envs of a vector env, here or in workers."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv
 
 from recorder.core.codecs import Leaves
-from recorder.core.columns import Column, Columns
+from recorder.core.columns import JSON, Column, Columns
 from recorder.core.pieces import RNG_SPEC, rng_state
-from recorder.core.values import Array
+from recorder.core.values import Array, to_json
+
+
+def json_column(values: Sequence[Any]) -> Column:
+    """Each env's seed or options, which is None where it was given none."""
+    given = [to_json(value) for value in values if value is not None]
+    return Column(JSON, given, np.array([value is not None for value in values]))
 
 
 class RandomStates:
     """Each sub-env's random state before its reset, from which the episode can be replayed."""
 
-    def __init__(self, base: Any) -> None:
+    def __init__(self, base: Any, sub_envs: Sequence[Any]) -> None:
+        """`sub_envs` is empty unless they run in this process."""
         self._base = base
-        self._sub_envs = [e.unwrapped for e in base.envs] if isinstance(base, SyncVectorEnv) else []
+        self._sub_envs = [env.unwrapped for env in sub_envs]
         self._states: dict[int, bytes | None] = {}
 
     def note(self, lane: int) -> None:
-        self._states[lane] = rng_state(getattr(self._sub_envs[lane], "_np_random", None))
+        self._states[lane] = rng_state(getattr(self._sub_envs[lane], "np_random", None))
 
     def note_all(self, mask: Array) -> None:
         if self._sub_envs:
@@ -77,6 +85,11 @@ class OverwriteCheck:
         self._trusted: set[str] = set()
         self._suspected: set[str] = set()
         self._previous: Leaves = {}
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every leaf is trusted, so that nothing is left to check."""
+        return bool(self._trusted) and not self._previous
 
     def remember(self, observations: Leaves) -> None:
         arrays = ((name, leaf) for name, leaf in observations.items() if leaf.ndim > 1)

@@ -11,10 +11,9 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from recorder.capture.adapter import Adapter
 from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers, parse_mode
 from recorder.capture.provenance import describe_env
-from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates
-from recorder.capture.vector_infos import entry, info_columns, merge_columns
+from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates, json_column
+from recorder.capture.vector_infos import entry, info_columns, merge_columns, spread_samples
 from recorder.core import freeform
-from recorder.core.boundary import spread_rows
 from recorder.core.codecs import Leaves
 from recorder.core.columns import JSON, Column, Columns
 from recorder.core.errors import ContractError
@@ -52,7 +51,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         self._due: Array | None = None  # the envs whose next row only carries a reset
         self._latest: Leaves = {}
         self._extras = None
-        self._random_states = RandomStates(base)
+        sub_envs = base.envs if isinstance(base, SyncVectorEnv) else []
+        self._random_states = RandomStates(base, sub_envs)
         self._overwrites: OverwriteCheck | None = None
         spaces = env.single_observation_space, env.single_action_space
         description = {**describe_env(env), "num_envs": self._size, "autoreset": self._mode}
@@ -102,8 +102,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             columns["starts/options"] = Column(JSON, [to_json(others)] * size)
         seeds = None if seed is None else self._seeds(seed, mask)
         if seeds is not None:
-            given = [to_json(int(item)) for item in seeds if item is not None]
-            columns["starts/seed"] = Column(JSON, given, np.array([s is not None for s in seeds]))
+            columns["starts/seed"] = json_column([s if s is None else int(s) for s in seeds])
         elif seed is not None:
             columns["starts/vector_seed"] = Column(JSON, [to_json(seed)] * size)
         return columns
@@ -124,23 +123,25 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             self._random_states.note_all(due)
         try:
             result = self.env.step(actions)
-            observations = self._observe(result[0])
-            rewards, info = result[1], result[4]
-            terminated, truncated = stream.flags(result[2], result[3])
-            step = Step(kept_actions, observations, rewards, terminated, truncated)
             extras, self._extras = self._extras or {}, None
-            if self._mode == "same_step" and stream.has_ending(step):
-                self._record_same_step(step, extras, info, terminated | truncated)
-            else:
-                columns = {**self._infos(info), **extras}
-                if due is not None:
-                    columns.update(self._random_states.take_columns())
-                self._record_step(step, columns, info)
-            self._remember(observations)
+            self._record(kept_actions, extras, result)
         except BaseException:
             self._give_up()
             raise
         return result
+
+    def _record(self, actions: Columns, extras: Columns, result: tuple[Any, ...]) -> None:
+        stream, observations, info = self._stream, self._observe(result[0]), result[4]
+        terminated, truncated = stream.flags(result[2], result[3])
+        step = Step(actions, observations, result[1], terminated, truncated)
+        if self._mode == "same_step" and stream.has_ending(step):
+            self._record_same_step(step, extras, info, terminated | truncated)
+        else:
+            columns = {**self._infos(info), **extras}
+            if self._due is not None:
+                columns.update(self._random_states.take_columns())
+            self._record_step(step, columns, info)
+        self._remember(observations)
 
     def _record_step(self, step: Step, columns: Columns, info: Any) -> None:
         if self._mode != "same_step" and _gives_finals(info) and self._stream.has_ending(step):
@@ -170,7 +171,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
                     ended.update(info_columns({key: statistics}, self._size, done))
             running = info_columns(info, self._size, ~done, skipped)
             columns = {**merge_columns(running, ended), **extras}
-        self._stream.step_and_reset(step, columns, finals, known, reset_columns)
+        self._stream.step_and_reset(step, columns, finals, known, reset_columns, self._due)
+        self._due = None
 
     def _finals(self, step: Step, info: Any, done: Array) -> tuple[Leaves | None, Array]:
         """Full-width final observations, and the rows on which they are given."""
@@ -183,13 +185,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
             done = done & flag_array("_" + key, mask, self._size)
         if not (isinstance(finals, np.ndarray) and finals.dtype == object):
             return self._observe(finals), done
-        known = done.copy()
-        known[done] = [sample is not None for sample in finals[done]]
-        samples = finals[known]
-        if not len(samples):
-            return None, known
-        leaves = self._stream.observation.split(samples, len(samples))
-        return {name: spread_rows(leaf, known) for name, leaf in leaves.items()}, known
+        return spread_samples(self._stream.observation, finals[done], done)
 
     def _observe(self, observations: Any) -> Leaves:
         return self._stream.observation.split(observations, self._size)

@@ -1,15 +1,18 @@
 """The infos of Gymnasium's vector envs, in which key `_k` is the mask of key `k`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from recorder.core import freeform
+from recorder.core.boundary import spread_rows
+from recorder.core.codecs import Codec, Leaves
 from recorder.core.columns import Column, Columns, interleave, take
 from recorder.core.errors import ContractError
 from recorder.core.names import child
-from recorder.core.values import Array, is_array, object_array
+from recorder.core.values import NUMBER_TYPES, Array, is_array, object_array
 
 
 def info_columns(
@@ -21,9 +24,8 @@ def info_columns(
 ) -> Columns:
     """Copy a batched info into columns of `size` rows, of which only `rows` count."""
     if isinstance(info, list | tuple | np.ndarray) and len(info) == size:  # a dict for each env
-        chosen = range(size) if rows is None else np.flatnonzero(rows).tolist()
-        dicts = ({k: v for k, v in (info[i] or {}).items() if k not in skipped} for i in chosen)
-        return freeform.stack(name, [freeform.freeze(item, "infos") for item in dicts], rows)
+        chosen = info if rows is None else compress(info, rows.tolist())
+        return _stack_dicts(name, [item or {} for item in chosen], rows, skipped)
     if not freeform.is_mapping(info):
         raise ContractError(f"{name} must be a dict, or a list of {size} dicts.")
     columns: Columns = {}
@@ -42,6 +44,26 @@ def info_columns(
         elif count := size if present is None else np.count_nonzero(present):
             spec, one, _ = freeform.stack_values([freeform.freeze_value(value)])
             columns[leaf_name] = Column(spec, take(one, np.zeros(count, np.intp)), present)
+    return columns
+
+
+def _stack_dicts(
+    name: str, dicts: Sequence[Any], rows: Array | None, skipped: Collection[str]
+) -> Columns:
+    """A key at a time, so that plain numbers need no copy of each dict."""
+    columns: Columns = {}
+    for key in dict.fromkeys(chain.from_iterable(dicts)):
+        if key in skipped:
+            continue
+        values, present = [item[key] for item in dicts if key in item], rows
+        if len(values) < len(dicts):
+            has_key = np.array([key in item for item in dicts])
+            present = has_key if rows is None else spread_rows(has_key, rows)
+        if NUMBER_TYPES.issuperset(map(type, values)):
+            columns[child(name, key)] = freeform.stack_values(values, present)
+        else:
+            frozen = [freeform.freeze({key: value}, "infos") for value in values]
+            columns.update(freeform.stack(name, frozen, present))
     return columns
 
 
@@ -67,6 +89,17 @@ def merge_columns(first: Columns, second: Columns) -> Columns:
     for name in first.keys() & second.keys():
         merged[name] = interleave([first[name], second[name]])
     return merged
+
+
+def spread_samples(codec: Codec, samples: Any, done: Array) -> tuple[Leaves | None, Array]:
+    """Full-width leaves from a sample or None for each `done` row, and the rows that they fill."""
+    known = done.copy()
+    known[done] = [sample is not None for sample in samples]
+    given = object_array(sample for sample in samples if sample is not None)
+    if not len(given):
+        return None, known
+    leaves = codec.split(given, len(given))
+    return {name: spread_rows(leaf, known) for name, leaf in leaves.items()}, known
 
 
 def entry(info: Any, key: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from recorder.core.boundary import resolve_boundary
 from recorder.core.buffer import BatchBuffer
 from recorder.core.codecs import Leaves, make_codec
-from recorder.core.columns import Column, Columns, array_column, take
+from recorder.core.columns import Column, Columns, array_column, decode, new_column, take
 from recorder.core.errors import ContractError
 from recorder.core.pieces import (
     CLOSE,
@@ -45,7 +45,7 @@ class BatchStream:
     """Turns the resets and steps of N envs into rows, and knows which envs are mid-episode.
 
     Masks and flags are (N,) bool. `columns` hold infos, extras and the arguments of resets, as
-    columns over all N rows that the stream may keep.
+    columns over all N rows that the stream may keep. Row i is env i until `select` is called.
     """
 
     def __init__(
@@ -53,14 +53,24 @@ class BatchStream:
     ) -> None:
         self.observation = make_codec("observations", observation_space)
         self.action = make_codec("actions", action_space)
-        self.size = size
-        self.running = np.zeros(size, bool)
-        self._recording = recording
+        self._recording, self._num_envs = recording, size
         self._retired: Array | None = None
-        self._all_lanes = "lanes", 0, Column(LANES_SPEC, np.arange(size, dtype=np.uint32).tobytes())
+        self._resize(size)
+        self.select(np.arange(size))
+        recording.buffer = BatchBuffer()
+
+    def select(self, lanes: Array) -> None:
+        """From now on, row i is env `lanes[i]`. It is then for the caller to set `running`."""
+        if len(lanes) != self.size:
+            self._resize(len(lanes))
+        self._lanes = lanes.astype(np.uint32)
+        self._all_lanes = "lanes", 0, new_column((LANES_SPEC, self._lanes.tobytes(), None))
+
+    def _resize(self, size: int) -> None:
+        self.size: int = size
+        self.running = np.zeros(size, bool)
         self._none = bytes(size)
         self._no_flags = "flags", 0, Column(FLAGS_SPEC, self._none)
-        recording.buffer = BatchBuffer()
 
     def copy_actions(self, actions: Any) -> Columns:
         return self.action.pack(self.action.split(self.action.as_tree(actions), self.size))
@@ -76,8 +86,9 @@ class BatchStream:
 
         No mask means that an exception is on its way, which may have left `running` behind.
         """
-        lanes = np.flatnonzero(np.ones(self.size) if mask is None else mask & self.running)
-        self.running[lanes] = False
+        rows = slice(None) if mask is None else mask & self.running
+        lanes = np.arange(self._num_envs) if mask is None else self._lanes[rows]
+        self.running[rows] = False
         if len(lanes):
             self._recording.spill(interruption(lanes), quietly=mask is None)
 
@@ -97,8 +108,11 @@ class BatchStream:
                 "raised an error. Call reset before the next step."
             )
 
-    def start(self, mask: Array, observations: Leaves, columns: Columns) -> None:
-        """Begin episodes in these envs, which have none running."""
+    def start(self, mask: Array, observations: Leaves | None, columns: Columns) -> None:
+        """Begin episodes in these envs, which have none running.
+
+        `observations` is None if they are among the `columns`.
+        """
         self._add([self._first_rows(mask, observations, columns)])
 
     def step(self, step: Step, columns: Columns, resets: Array | None = None) -> Array | None:
@@ -128,16 +142,20 @@ class BatchStream:
         finals: Leaves | None,
         final_mask: Array | None,
         reset_columns: Columns,
+        resets: Array | None = None,
     ) -> None:
         """A step after which the envs that ended were reset at once.
 
         Its observations and `reset_columns` begin their new episodes. `finals` has their final
-        observations, on the rows of `final_mask`, and `columns` has their final infos.
+        observations, on the rows of `final_mask`, and `columns` has their final infos. Rows in
+        `resets` only carry a reset.
         """
         _, observations, _, terminated, truncated = step
         boundary = resolve_boundary(observations, terminated, truncated, finals, final_mask)
         done, successors = boundary.done_mask, boundary.transition_next_obs
         flags = _ending_flags(step)
+        if resets is not None:
+            flags[resets] = FIRST
         if (unknown := done & ~boundary.final_known).any():
             flags[unknown] |= NO_FINAL
             for name, leaf in successors.items():
@@ -148,7 +166,8 @@ class BatchStream:
 
     def _step_rows(self, step: Step, observations: Leaves, columns: Columns, flags: Any) -> Piece:
         if self._retired is not None:
-            flags = np.where(self._retired, SKIP, 0 if flags is None else flags).astype(np.uint8)
+            retired = self._retired[self._lanes]
+            flags = np.where(retired, SKIP, 0 if flags is None else flags).astype(np.uint8)
         sections = [
             self._no_flags if flags is None else ("flags", 0, Column(FLAGS_SPEC, flags)),
             self._all_lanes,
@@ -158,20 +177,20 @@ class BatchStream:
         closes = 0 if flags is None else int(np.count_nonzero(flags & CLOSE))
         return self.size, closes, sections
 
-    def _first_rows(self, mask: Array, observations: Leaves, columns: Columns) -> Piece:
+    def _first_rows(self, mask: Array, observations: Leaves | None, columns: Columns) -> Piece:
         self.running |= mask
-        lanes = (mask if self._retired is None else mask & ~self._retired).nonzero()[0]
-        if not len(lanes):
+        rows = (mask if self._retired is None else mask & ~self._retired[self._lanes]).nonzero()[0]
+        if not len(rows):
             return 0, 0, []
         chosen = {
-            "flags": Column(FLAGS_SPEC, bytes([FIRST]) * len(lanes)),
-            "lanes": Column(LANES_SPEC, lanes.astype(np.uint32)),
-            **self.observation.pack(
-                {name: leaf.take(lanes, axis=0) for name, leaf in observations.items()}
-            ),
-            **{name: _select(column, lanes) for name, column in columns.items()},
+            "flags": Column(FLAGS_SPEC, bytes([FIRST]) * len(rows)),
+            "lanes": Column(LANES_SPEC, self._lanes[rows]),
+            **{name: _select(column, rows) for name, column in columns.items()},
         }
-        return len(lanes), 0, sections_of(chosen)
+        if observations is not None:
+            leaves = {name: leaf.take(rows, axis=0) for name, leaf in observations.items()}
+            chosen.update(self.observation.pack(leaves))
+        return len(rows), 0, sections_of(chosen)
 
     def _add(self, pieces: list[Piece]) -> None:
         recording = self._recording
@@ -194,4 +213,6 @@ def _select(column: Column, rows: Array) -> Column:
     if present is None:
         return Column(spec, take(values, rows))
     kept = present[rows]
+    if type(values) is bytes:
+        values = decode(spec, values)
     return Column(spec, take(values, np.cumsum(present)[rows[kept]] - 1), kept)

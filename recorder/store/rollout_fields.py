@@ -34,8 +34,9 @@ class RolloutFields(NamedTuple):
     truncated: Array
     last_observations: Tree  # (N, ...); only the rows of running episodes count
     final_observations: Tree  # None where the env gives none
-    final_known: Array
+    final_known: Array  # False where no observation may be taken for the final one
     finals_follow_every_step: bool  # as gymnax's do
+    next_observations: Tree  # None if the rollout has none
     notes: dict[str, Tree]  # the infos and the extras
 
 
@@ -43,6 +44,11 @@ def read_rollout(
     rollout: Any, last: Any, given: dict[str, Any], ignore: str | Iterable[str]
 ) -> RolloutFields | None:
     """`given` has the fields that the caller named, as values or paths. None if T or N is 0."""
+    if unknown := given.keys() - {*NAMES, "final_mask"}:
+        raise ContractError(
+            f"add_rollout has no argument {unknown.pop()}=. The fields are {', '.join(NAMES)} and "
+            "final_mask. Put anything else in extras=."
+        )
     tree = {} if rollout is None else _opened(rollout)
     if not isinstance(tree, dict):
         raise ContractError(
@@ -64,12 +70,14 @@ def read_rollout(
     every_step = finals is not False and found.get("is_gymnax", False)
     observations = _batched("observations", found["observations"], axes)
     finals = None if finals is False else _batched("final_observations", finals, axes)
+    nexts = found.get("next_observations")
+    nexts = None if nexts is None else _batched("next_observations", nexts, axes)
     if last is not None:
         last = _opened(last)
         _check_precision(found["observations"], last)
         last = _batched("last_observations", last, axes[1:], 1)
-    elif "next_observations" in found:
-        last = _last_row(_batched("next_observations", found["next_observations"], axes))
+    elif nexts is not None:
+        last = _last_row(nexts)
     elif every_step:
         last = _last_row(finals)
     elif (terminated | truncated)[-1].all():
@@ -79,17 +87,17 @@ def read_rollout(
             "The observations after the rollout's last step are missing. Pass the ones that the "
             "scan carries on with: add_rollout(rollout, last_observations)."
         )
-    known = _flags("final_mask", found.get("final_mask", finals is not None), axes)
-    notes = {
+    may_be_known = finals is not None or "final_observations" not in found
+    known = _flags("final_mask", found.get("final_mask", True), axes) & may_be_known
+    notes: dict[str, Tree] = {
         name: _batched(name, found[name], axes, spread=True)
         for name in ("infos", "extras")
         if name in found
     }
     actions = _batched("actions", found["actions"], axes)
     rewards = rewards.reshape(terminated.shape)
-    return RolloutFields(
-        observations, actions, rewards, terminated, truncated, last, finals, known, every_step, notes
-    )
+    steps = observations, actions, rewards, terminated, truncated
+    return RolloutFields(*steps, last, finals, known, every_step, nexts, notes)
 
 
 def _find(
@@ -113,6 +121,11 @@ def _find(
         if not isinstance(found.get(name, {}), dict):
             raise ContractError(f"{name} must be a dict, or a node whose fields have names.")
     infos = found.get("infos", {})
+    if "env_id" in infos and infos.keys() & {"elapsed_step", "episode_frame_number"}:
+        raise ContractError(
+            "The rollout comes from EnvPool or ALE, whose step after an ending only resets, and "
+            "would be stored as a transition. Use recorder.record on the env, outside jit."
+        )
     is_gymnax = {"terminated", "truncated", "final_observation"} <= infos.keys()
     for name in _ALSO_IN_INFOS:
         if (key := key_of(name, infos)) is not None and name not in found:

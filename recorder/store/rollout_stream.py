@@ -1,12 +1,9 @@
 """Turning (T, N, ...) rollouts into rows, with no loop over steps, envs or episodes."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from recorder.core import freeform
-from recorder.core.buffer import Format
-from recorder.core.codecs import Codec, Leaves
+from recorder.core.codecs import Leaves
 from recorder.core.columns import Column, Columns, array_column
 from recorder.core.errors import ContractError
 from recorder.core.pieces import (
@@ -15,132 +12,18 @@ from recorder.core.pieces import (
     LANES_SPEC,
     NO_FINAL,
     Piece,
-    ending_flags,
     interruption,
-    reward_array,
     sections_of,
 )
-from recorder.core.spaces import Space, infer_space
-from recorder.core.values import Array, Tree
+from recorder.core.values import Array
 from recorder.store.recording import Recording
-from recorder.store.rollout_fields import RolloutFields, for_space, map_arrays
+from recorder.store.rollout_check import Rollout, are_close
+from recorder.store.rollout_fields import map_arrays
 
 # A rollout is written in records of about this size, which keeps the copies in the processor's
 # cache and the journal's segments near their usual size.
 _RECORD_BYTES = 4 << 20
 _RECORD_ROWS = 1 << 16
-
-
-class Rollout(NamedTuple):
-    """A rollout that fits its spaces. Row t * N + n of an array is step t of env n."""
-
-    size: int
-    observation: Codec
-    action: Codec
-    observations: Leaves
-    last: Leaves  # (N, ...)
-    finals: Leaves | None
-    actions: Leaves
-    rewards: Array
-    flags: Array
-    notes: dict[str, Tree]
-
-
-def rollout_spaces(fields: RolloutFields) -> tuple[Space, Space]:
-    """The widest spaces of the rollout's observations and actions."""
-    observation, action = map_arrays(lambda leaf: leaf[0, 0], (fields.observations, fields.actions))
-    return infer_space(observation), infer_space(action)
-
-
-def check_rollout(fields: RolloutFields, layout: Format) -> Rollout:
-    observation, action = layout.observation, layout.action
-    assert observation is not None and action is not None
-    size, rows = fields.rewards.shape[1], fields.rewards.size
-    observation_space, action_space = layout.spaces
-
-    def split(codec: Codec, space: Space | None, tree: Tree) -> Leaves:
-        return codec.split(for_space(_as_rows(tree), space), rows)
-
-    flags = np.zeros(rows, np.uint8)
-    flags[fields.terminated.ravel()] = ending_flags(True, False)
-    flags[fields.truncated.ravel()] |= ending_flags(False, True)
-    flags[(flags != 0) & ~fields.final_known.ravel()] |= NO_FINAL
-    observations = split(observation, observation_space, fields.observations)
-    try:
-        last = observation.split(for_space(fields.last_observations, observation_space), size)
-        finals = fields.final_observations
-        finals = None if finals is None else split(observation, observation_space, finals)
-    except ContractError as error:
-        raise ContractError(
-            "The last and the final observations must have the form of the observations. Pass "
-            f"final_observations=False if a wrapper changes only the latter. {error}"
-        ) from error
-    actions = split(action, action_space, fields.actions)
-    rewards = reward_array(fields.rewards.ravel(), rows)
-    notes = _as_rows(fields.notes)
-    rollout = Rollout(
-        size, observation, action, observations, last, finals, actions, rewards, flags, notes
-    )
-    if fields.finals_follow_every_step:
-        _check_finals_are_alike(rollout)
-    elif finals is not None:
-        _check_finals_are_no_resets(rollout)
-    return rollout
-
-
-def _as_rows(tree: Tree) -> Tree:
-    return map_arrays(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), tree)
-
-
-def _check_finals_are_alike(rollout: Rollout) -> None:
-    """gymnax's final observation is the next one unless done, so a wrapper that skips it shows."""
-    assert rollout.finals is not None
-    size, running = rollout.size, rollout.flags == 0
-    # Such a wrapper acts on every step, so the ends of the rollout tell as much as all of it.
-    early = np.flatnonzero(running[:-size])[: max(size, 256)]
-    late = np.flatnonzero(running[-size:])
-    for name, finals in rollout.finals.items():
-        if not (
-            are_close(finals[early], rollout.observations[name][early + size])
-            and are_close(finals[-size:][late], rollout.last[name][late])
-        ):
-            raise ContractError(
-                f"info['final_observation'] differs from the next {name} within an episode. The "
-                "rollout's observations must be those that the actions were chosen on, and the "
-                "last ones those after it. If a wrapper or a cast changes them, pass "
-                "final_observations= with the same change, or False to store them as unknown."
-            )
-
-
-def _check_finals_are_no_resets(rollout: Rollout) -> None:
-    """An env that resets at once returns the next episode's start, which is easy to mistake."""
-    assert rollout.finals is not None
-    flags = rollout.flags[: -rollout.size]
-    ended = np.flatnonzero((flags != 0) & (flags & NO_FINAL == 0))
-    is_telling = False
-    for name, leaf in rollout.observations.items():
-        finals = rollout.finals[name][ended]
-        if not np.array_equal(finals, leaf[ended + rollout.size]):
-            return
-        if finals.dtype.kind == "f":  # only values that are continuous and vary cannot coincide
-            is_telling |= bool(
-                ((finals != finals[:1]) & (finals != leaf[ended]) & (finals % 0.5 != 0)).any()
-            )
-    if is_telling:
-        raise ContractError(
-            "Every final observation equals the first of the next episode, so they were taken "
-            "after the reset. Pass final_observations=False to store them as unknown."
-        )
-
-
-def are_close(first: Array, second: Array) -> bool:
-    """Equal, but for the last bits, in which two compiled copies of one formula may differ."""
-    if first.shape != second.shape:
-        return False
-    if np.array_equal(first, second):
-        return True
-    is_float = first.dtype.kind == second.dtype.kind == "f"
-    return is_float and np.allclose(first, second, rtol=1e-6, atol=1e-7, equal_nan=True)
 
 
 class RolloutStream:

@@ -16,8 +16,9 @@ from recorder.core.values import Tree
 from recorder.store import catalog
 from recorder.store.game_stream import GameStream, RunningGame
 from recorder.store.recording import Recording
+from recorder.store.rollout_check import check_rollout, rollout_spaces
 from recorder.store.rollout_fields import read_rollout
-from recorder.store.rollout_stream import RolloutStream, check_rollout, rollout_spaces
+from recorder.store.rollout_stream import RolloutStream
 
 
 class Writer:

@@ -1,0 +1,86 @@
+"""Recording EnvPool, in its sync and async modes."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from recorder.capture.autoreset import choose_mode
+from recorder.capture.pool import RecordedPool
+from recorder.core.errors import ContractError
+from recorder.core.pieces import flag_array
+from recorder.core.values import Array, to_numpy
+
+_ADDRESS_KEYS = "env_id", "players", "players.env_id"
+
+
+def is_envpool(env: Any) -> bool:
+    base = env.unwrapped if isinstance(env, gym.Env | gym.vector.VectorEnv) else env
+    return any(cls.__name__ == "EnvPoolMixin" for cls in type(base).__mro__)
+
+
+class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, override]
+    """Like EnvPool itself, it passes for a `gymnasium.Env` too."""
+
+    def __init__(self, env: Any, path: Any, infos: bool, metadata: Any, autoreset: Any) -> None:
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise ContractError(
+                'Make the EnvPool with env_type="gymnasium", and record it beneath any '
+                "gymnasium.Wrapper."
+            )
+        config = env.unwrapped.config  # type: ignore[attr-defined]
+        if config["max_num_players"] > 1:
+            raise ContractError("An EnvPool can only be recorded with max_num_players=1.")
+        mode, size = choose_mode(autoreset, "next_step", None), config["batch_size"]
+        super().__init__(env, path, infos, metadata, mode, batch_size=size or env.num_envs)
+
+    def __len__(self) -> int:
+        return self.num_envs
+
+    def reset(self, env_id: Any = None, **keywords: Any) -> Any:
+        """No seed is stored, because EnvPool ignores it."""
+        mask = np.full(self.num_envs, env_id is None)
+        if env_id is not None:
+            mask[self._checked(env_id)] = True
+        elif (asked := (keywords.get("options") or {}).get("reset_mask")) is not None:
+            mask = flag_array("reset_mask", asked, self.num_envs)
+        self._expect_resets(mask)
+        return self._call(self.env.reset, *_if_given(env_id), **keywords)
+
+    def async_reset(self) -> None:
+        async_reset = self.env.async_reset
+        self._expect_resets(np.ones(self.num_envs, bool))
+        self._call(async_reset)
+
+    def step(self, action: Any, env_id: Any = None) -> Any:
+        self._expect_steps(*self._addressed(action, env_id))
+        return self._call(self.env.step, action, *_if_given(env_id))
+
+    def send(self, action: Any, env_id: Any = None) -> None:
+        send = self.env.send
+        self._expect_steps(*self._addressed(action, env_id))
+        self._call(send, action, env_id)
+
+    def _addressed(self, action: Any, env_id: Any) -> tuple[Any, Array]:
+        """The actions and their envs, which EnvPool also takes together in one dict."""
+        if isinstance(action, dict):
+            env_id = action.get("env_id") if env_id is None else env_id
+            action = {key: value for key, value in action.items() if key not in _ADDRESS_KEYS}
+            if not isinstance(self.single_action_space, gym.spaces.Dict) and len(action) == 1:
+                (action,) = action.values()
+        return action, self._every_lane if env_id is None else self._checked(env_id)
+
+    def _checked(self, env_id: Any) -> Array:
+        lanes = to_numpy(env_id).astype(np.intp).reshape(-1)
+        if lanes.tobytes() != self._lanes.tobytes():  # which usually are handed back
+            size = len(self._every_lane)
+            if len(np.intersect1d(lanes, self._every_lane)) < len(lanes):
+                raise ContractError(
+                    f"env_id must hold different numbers from 0 to {size - 1}, not {env_id!r:.80}."
+                )
+        return lanes
+
+
+def _if_given(env_id: Any) -> tuple[Any, ...]:
+    """Gymnasium's wrappers take no `env_id`."""
+    return () if env_id is None else (env_id,)
