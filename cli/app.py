@@ -6,7 +6,7 @@ import click
 
 import recorder
 
-from . import convert, look, trust
+from . import convert, curate, look, trust
 from .info import info
 from .record import record
 from .text import one_line
@@ -33,7 +33,7 @@ class OneLineErrors(click.Group):
 
 @click.group(
     cls=OneLineErrors,
-    commands=[record, info, *convert.COMMANDS, *look.COMMANDS, *trust.COMMANDS],
+    commands=[record, info, *convert.COMMANDS, *look.COMMANDS, *trust.COMMANDS, *curate.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="episode-recorder", prog_name="recorder")

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,7 +18,7 @@ _EXIT_INTERRUPTED = 130
 
 @click.command()
 @click.argument("env_id")
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path")
 @click.option("--episodes", type=_POSITIVE, metavar="N", help="Record N whole episodes.")
 @click.option("--steps", type=_POSITIVE, metavar="N", help="Record N steps in all.")
 @click.option(
@@ -50,9 +49,7 @@ _EXIT_INTERRUPTED = 130
     help="A note to store with the recording. Repeatable.",
 )
 @click.option("--infos/--no-infos", default=True, help="Store the env's infos. On by default.")
-def record(
-    env_id: str, path: Path, episodes: int | None, steps: int | None, **options: Any
-) -> None:
+def record(env_id: str, path: str, episodes: int | None, steps: int | None, **options: Any) -> None:
     """Run a policy in ENV_ID and add its episodes to the dataset at PATH.
 
     \b

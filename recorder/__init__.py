@@ -18,6 +18,9 @@ from recorder.replay.mix import Mix, mix
 from recorder.replay.sampler import Sampler
 from recorder.replay.summary import summarize
 from recorder.replay.trajectories import Trajectories
+from recorder.review.curate import compact, merge, save, set_metadata
+from recorder.review.damage import find_damage, salvage
+from recorder.review.selection import select
 from recorder.store.writer import Writer
 
 _LAZY = {
@@ -60,11 +63,18 @@ __all__ = [
     "__version__",
     "attach",
     "collect",
+    "compact",
+    "find_damage",
     "flush",
     "load",
+    "merge",
     "mix",
     "record",
     "resolve_boundary",
+    "salvage",
+    "save",
+    "select",
+    "set_metadata",
     "summarize",
     "trajectories_to_transitions",
     "transitions_to_trajectories",

@@ -1,7 +1,5 @@
 """The errors that recorder raises."""
 
-from os import PathLike
-
 
 class RecorderError(Exception):
     """Base class of every error that recorder raises on purpose."""
@@ -18,10 +16,18 @@ class DatasetError(RecorderError):
 class DamageError(DatasetError):
     """A file of a dataset is missing or differs from what was written."""
 
+    file: str = ""
+    reason: str = ""
+
 
 class ReplayError(DatasetError):
     """A dataset's env cannot be rebuilt, or does not repeat an episode."""
 
 
-def damaged(path: str | PathLike[str], reason: str) -> DamageError:
-    return DamageError(f"{path} is damaged: {reason}. Restore it from a copy.")
+def damaged(path: object, reason: str) -> DamageError:
+    error = DamageError(
+        f"{path} is damaged: {reason}. Restore it from a copy, or save the rest with "
+        "`recorder check --salvage`."
+    )
+    error.file, error.reason = str(path), reason
+    return error

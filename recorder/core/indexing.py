@@ -53,3 +53,17 @@ def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
     bounds = [*starts_of(counts[order])[firsts].tolist(), len(places)]
     for label, (begin, end) in zip(labels[order[firsts]].tolist(), pairwise(bounds), strict=True):
         yield label, places[begin:end]
+
+
+def appended(array: Array, new: Array) -> Array:
+    """`array` and then `new`, in amortised time for `new` alone.
+
+    The result keeps spare room behind it, which the next call fills. So append to each result only
+    once, and never to a slice of another array.
+    """
+    size, room = len(array) + len(new), array.base
+    if not isinstance(room, np.ndarray) or len(room) < size:
+        room = np.empty(2 * size, array.dtype)
+        room.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
+    room[len(array) : size] = new
+    return room[:size]

@@ -16,20 +16,18 @@ from recorder.core.columns import (
     Columns,
     array_column,
     array_spec,
-    concatenate,
     fit,
 )
 from recorder.core.errors import ContractError
 from recorder.core.indexing import starts_of
-from recorder.core.names import Position, axis_of, child
+from recorder.core.names import Position, child
 from recorder.core.pieces import reward_array
 from recorder.core.spaces import Document, Space, space_to_json
 from recorder.core.values import NUMERIC_KINDS, Array, Tree, object_array, to_json
 from recorder.store import catalog
-from recorder.store.builder import Lot, add_lots
+from recorder.store.builder import Lot, add_lots, join_column
 from recorder.store.recording import describe_recording
-from recorder.store.snapshot import join_episodes
-from recorder.store.table import EPISODE_DTYPE, row_counts
+from recorder.store.table import EPISODE_DTYPE, join_episodes
 
 SHARD_BYTES = 1 << 26
 
@@ -147,16 +145,7 @@ def _held_bytes(column: Column) -> int:
 
 
 def _joined(name: str, lots: list[tuple[Array, Columns]]) -> Column:
-    own = [columns[name] for _, columns in lots if name in columns]
-    joined = concatenate(own)
-    if len(own) == len(lots) and all(column.present is None for column in own):
-        return joined
-    masks = []
-    for episodes, columns in lots:
-        present = columns[name].present if name in columns else None
-        rows = row_counts(episodes["length"], axis_of(name)).sum()
-        masks.append(np.full(rows, name in columns) if present is None else present)
-    return joined._replace(present=np.concatenate(masks))
+    return join_column(name, [(episodes, columns.get(name)) for episodes, columns in lots])
 
 
 class _Encoded:

@@ -39,7 +39,7 @@ class LeafInfo(NamedTuple):
 def load(path: str | os.PathLike[str]) -> "Dataset":
     """The episodes that the dataset at `path` holds now. Nothing is written, and no code is run."""
     reader = open_reader(path)
-    return Dataset(View(reader, reader.snapshot.order))
+    return Dataset(View(reader, reader.snapshot.order), is_whole=True)
 
 
 class Dataset(Batches):
@@ -49,9 +49,28 @@ class Dataset(Batches):
     view, which is a Dataset too. In multi-agent data the episodes are Games and steps are ticks.
     """
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, is_whole: bool = False) -> None:
+        self._is_whole = is_whole
         self._view, self._reader, self._places = view, view.reader, view.places
         self._per_episode = view.per_episode
+
+    def refresh(self) -> "Dataset":
+        """Append the episodes that have been finished since, and return this dataset.
+
+        Views and samplers that were made before keep the episodes that they had.
+        """
+        if not self._is_whole:
+            raise ContractError(
+                "A view cannot tell which new episodes belong in it. Refresh the dataset that "
+                "`load` gave, and take the view again."
+            )
+        reader = self._reader.refreshed()
+        places = reader.snapshot.order
+        if self._places is not self._reader.snapshot.order:  # as after unpickling
+            places = np.append(self._places, places[~np.isin(places, self._places)])
+        vars(self).clear()
+        Dataset.__init__(self, View(reader, places), is_whole=True)
+        return self
 
     def __len__(self) -> int:
         return len(self._places)
@@ -88,7 +107,7 @@ class Dataset(Batches):
         return f"Dataset({str(self.path)!r}, {counts}{agents})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self._view,)
+        return Dataset, (self._view, self._is_whole)
 
     @property
     def agents(self) -> list[Any]:
@@ -120,8 +139,10 @@ class Dataset(Batches):
         return keys
 
     @property
-    def path(self) -> Path:
-        return self._reader.snapshot.root
+    def path(self) -> Path | str:
+        """The dataset's folder, or its URL."""
+        root = self._reader.snapshot.root
+        return root if isinstance(root, Path) else str(root)
 
     @property
     def lengths(self) -> Array:
@@ -163,7 +184,7 @@ class Dataset(Batches):
 
     def _space(self, name: str) -> Space | None:
         snapshot, names = self._reader.snapshot, self._reader.agent_names
-        with parsing(self.path / "catalog"):
+        with parsing(snapshot.root / "catalog"):
             if not names:
                 document = (snapshot.spaces or {}).get(name)
                 return None if document is None else space_from_json(document)
@@ -183,8 +204,11 @@ class Dataset(Batches):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """The metadata of all recordings. Where they disagree, the latest wins."""
-        return {key: value for r in self.recordings for key, value in r["metadata"].items()}
+        """The metadata of all recordings and then of `set_metadata`. The latest value wins."""
+        merged = {key: value for r in self.recordings for key, value in r["metadata"].items()}
+        for values, removed in self._reader.snapshot.edits:
+            merged = {key: value for key, value in (merged | values).items() if key not in removed}
+        return merged
 
     @property
     def env_id(self) -> str | None:
@@ -194,6 +218,10 @@ class Dataset(Batches):
     def _env(self) -> dict[str, Any] | None:
         """The env of the first episode that has one."""
         envs = {int(r["id"], 16): r["env"] for r in self.recordings if r["env"] is not None}
+        if len(self) and (
+            env := envs.get(int(self._reader.episodes[self._places[0]]["recording"]))
+        ):
+            return env  # type: ignore[no-any-return]
         own = self._per_episode("recording")
         known = own[np.isin(own, np.array(list(envs), np.uint64))]
         return envs[int(known[0])] if len(known) else next(iter(envs.values()), None)

@@ -1,6 +1,6 @@
 """The one gather behind every sampler: a column's rows, by their number in the whole snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,7 @@ from recorder.core.compression import decompress_into
 from recorder.core.indexing import groups, starts_of
 from recorder.core.values import Array, object_array
 from recorder.replay.joined import Joined, Rows, row_numbers
+from recorder.replay.mapped import Mapped, can_stay_mapped
 from recorder.store.table import Table
 
 _COPY_BYTES = 1 << 21
@@ -98,6 +99,13 @@ class Gatherer:
                 return self.take(np.arange(start, stop))
             parts.append(self._decoded(column.values))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    @cached_property
+    def mapped_taker(self) -> Callable[[Rows], Array]:
+        """As `take`, but faster for a column that is too large to copy and can stay mapped."""
+        if not (self.is_dense and can_stay_mapped(self.name, self.spec, self._tables)):
+            return self.take
+        return Mapped(self.name, self.spec, self._tables, self._starts).take
 
     def stored(self, rows: Array) -> Any:
         """The values on `rows`, which must all have one, as a Column holds them."""

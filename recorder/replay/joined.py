@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from recorder.core.columns import Spec, blank
 from recorder.core.values import Array
 
 PADDING = -1
@@ -35,7 +36,7 @@ def row_numbers(rows: Rows) -> Array:
 
 
 class Joined:
-    """`array` is (rows+1, ...). Its last row stays blank, so that one `take` also pads a batch.
+    """`array` has the rows and at least one more. Its last row stays blank, so that one `take` also pads a batch.
 
     `filled` says for each episode of the snapshot whether its rows have been copied in. A forked
     worker shares the array as it is. For a spawned one it moves into a file in memory.
@@ -45,6 +46,22 @@ class Joined:
         self.filled = filled
         self._file: Any = None
         self._use(array)
+
+    @classmethod
+    def make(cls, spec: Spec, rows: int, episodes: int, outgrown: "Joined | None") -> "Joined":
+        """Room for `rows`, with what `outgrown` holds of the first episodes."""
+        filled = np.zeros(episodes, bool)
+        if outgrown is None or not outgrown._can_grow(spec):
+            return cls(blank(spec, rows), filled)
+        array, filled[: len(outgrown.filled)] = outgrown.array, outgrown.filled
+        if len(array) < rows:  # with room to spare, so that later refreshes copy only new rows
+            array = blank(spec, rows + rows // 2)
+            array[: len(outgrown.array)] = outgrown.array
+        return cls(array, filled)
+
+    def _can_grow(self, spec: Spec) -> bool:
+        is_private = self.array.base is None  # other processes may have other later episodes
+        return is_private and (self.array.dtype, self.array.shape[1:]) == (spec.dtype, spec.shape)
 
     def _use(self, array: Array) -> None:
         self.array = array

@@ -1,9 +1,9 @@
 """A snapshot's columns and episodes. Every view of one `load` shares a reader."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from recorder.core.columns import Column, Columns, blank
 from recorder.core.episode import Episode
 from recorder.core.errors import DatasetError
 from recorder.core.indexing import starts_of
+from recorder.core.memory import memory_limit
 from recorder.core.names import Axis, axis_of, root_of
 from recorder.core.values import Array, untagged
 from recorder.replay.gather import Gatherer
 from recorder.replay.joined import Joined, Rows
 from recorder.store.catalog import MULTI_AGENT
-from recorder.store.snapshot import Snapshot, join_episodes
-from recorder.store.table import GAME, episode_id, row_starts
+from recorder.store.snapshot import Snapshot
+from recorder.store.table import GAME, episode_id, join_episodes, row_starts
+from recorder.store.urls import Url, locate
 
 ABSENT = -1
 _COUNTER_BITS = 40
@@ -30,7 +32,7 @@ class _Family:
 
     def __init__(self) -> None:
         self.readers: dict[tuple[int, ...], Reader] = {}
-        self.join_budget = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
+        self.join_budget = memory_limit() // 4
 
 
 class Reader:
@@ -46,11 +48,21 @@ class Reader:
         self._table_starts = starts_of(np.array(list(map(len, own)), np.int64))
         self._gatherers: dict[str, Gatherer] = {}
         self._joined: dict[str, Joined] = {}
+        self._outgrown: dict[str, Joined] = {}  # from before a refresh
         self._indices: dict[int, tuple[Array, Array]] = {}
         self._family: _Family = _Family() if parent is None else parent._family
         if parent is not None:
             self._family.readers[keys] = self
         self._root = None if parent is None else parent.of((GAME,))
+
+    def refreshed(self) -> "Reader":
+        """A reader of the games or episodes here and then the newer ones, in the same places."""
+        with reading(self.snapshot.root):
+            later = Reader(self.snapshot.refreshed())
+        for earlier in (self, *self._family.readers.values()):
+            if len(earlier.keys) == 1:  # in a pool, one agent's new rows shift the next one's
+                later.of(earlier.keys)._outgrown = earlier._outgrown | earlier._joined
+        return later
 
     def of(self, keys: tuple[int, ...]) -> "Reader":
         """The reader of other agents, or of the games, in the same snapshot."""
@@ -131,16 +143,14 @@ class Reader:
         joined = self._joined.get(name)
         if joined is not None and places.max() < len(joined.filled) and joined.filled[places].all():
             return joined.take
-        if joined is None or len(joined.array) != rows:
-            if (
-                spec.encoding not in ("plain", "text")
-                or rows * spec.row_bytes > self._family.join_budget
-            ):
+        if joined is None or len(joined.filled) != len(self.episodes):
+            if spec.encoding not in ("plain", "text"):
                 return gatherer.take
+            if rows * spec.row_bytes > self._family.join_budget:
+                return gatherer.mapped_taker
             self._family.join_budget -= rows * spec.row_bytes
-            joined = self._joined[name] = Joined(
-                blank(spec, rows), np.zeros(len(self.episodes), bool)
-            )
+            outgrown = self._outgrown.pop(name, None)
+            joined = self._joined[name] = Joined.make(spec, rows, len(self.episodes), outgrown)
         missing = places[~joined.filled[places]]
         for table in np.unique(self._table_starts.searchsorted(missing, side="right") - 1).tolist():
             gatherer.copy_table(table, joined.array)
@@ -199,8 +209,14 @@ class Reader:
         return Episode.from_columns(self.columns(place), length, tuple(ending), **identity)
 
 
-def open_reader(path: str | os.PathLike[str]) -> Reader:
+@contextmanager
+def reading(path: object) -> Iterator[None]:
     try:
-        return Reader(Snapshot(Path(path).expanduser().absolute()))
+        yield
     except OSError as error:
         raise DatasetError(f"Cannot read {path}: {error}") from error
+
+
+def open_reader(path: str | os.PathLike[str] | Url) -> Reader:
+    with reading(path):
+        return Reader(Snapshot(locate(path)))

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from multiprocessing import context
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from recorder.core.values import Array, read_only
 from recorder.replay.games import Lineup
 from recorder.replay.reader import ABSENT, Reader, open_reader
 from recorder.store.table import GAME
+from recorder.store.urls import Location
 
 
 class View:
@@ -48,7 +48,9 @@ class View:
         return len(self.places)
 
     def per_episode(self, name: str) -> Array:
-        return read_only(self.reader.episodes[name][self.places])
+        snapshot, values = self.reader.snapshot, self.reader.episodes[name]
+        is_all = self.places is snapshot.order and snapshot.is_in_order
+        return read_only(values.copy() if is_all else values[self.places])
 
     def check_not_empty(self) -> None:
         if not len(self):
@@ -122,7 +124,7 @@ class View:
 
 
 def _reload(
-    path: Path, keys: tuple[int, ...], joint: Any, ids: tuple[Array, ...], shared: list[Any]
+    path: Location, keys: tuple[int, ...], joint: Any, ids: tuple[Array, ...], shared: list[Any]
 ) -> View:
     """The episodes with these ids, wherever the dataset keeps them by now."""
     recordings, counters, agent_numbers = ids

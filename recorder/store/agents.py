@@ -1,6 +1,5 @@
 """Agents: their keys and records, and a game's rows divided among them."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from recorder.core.values import Array, tagged, to_json
 from recorder.store import catalog, files
 from recorder.store.journal_table import JournalTable
 from recorder.store.table import GAME
+from recorder.store.urls import Location
 
 
 def agent_key(name: Any) -> int:
@@ -21,16 +21,16 @@ def agent_key(name: Any) -> int:
     return xxh3_64_intdigest(to_json(name, "An agent's name")) | 1
 
 
-def _record_path(root: Path, key: int) -> Path:
+def _record_path(root: Location, key: int) -> Location:
     return root / "catalog" / f"agent-{key:016x}"
 
 
-def read_agent(root: Path, key: int) -> Document | None:
+def read_agent(root: Location, key: int) -> Document | None:
     path = _record_path(root, key)
     return catalog.read_record(path).document if path.exists() else None
 
 
-def declare_agent(root: Path, name: Any, spaces: Document) -> None:
+def declare_agent(root: Location, name: Any, spaces: Document) -> None:
     """Set an agent's spaces, or refuse them if it has others. "actions" may be left for later."""
     key = agent_key(name)
     with files.locked(root / "catalog" / ".lock"):
@@ -49,7 +49,7 @@ def declare_agent(root: Path, name: Any, spaces: Document) -> None:
 
 
 def agents_by_key(
-    root: Path, records: list[catalog.Record], needed: set[int]
+    root: Location, records: list[catalog.Record], needed: set[int]
 ) -> dict[int, Document]:
     """The agents' records, in the order in which they were declared."""
     agents = {}

@@ -2,18 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from recorder.core.errors import DatasetError, RecorderError, damaged
+from recorder.core.errors import DamageError, DatasetError, RecorderError, damaged
 from recorder.core.spaces import Document, difference
+from recorder.core.values import tagged
 from recorder.store import files
 from recorder.store.foreign import import_hint
+from recorder.store.urls import Location, Url
 
 FORMAT = "episode-recorder"
 VERSION = 1
@@ -21,51 +23,88 @@ MULTI_AGENT: Document = {"multi_agent": True}
 """The spaces record of a dataset in which each agent has a record of its own."""
 _MARKER = "dataset.json"
 _CHECKSUM_DIGITS = 16
+_KINDS = ("spaces", "recording", "agent", "commit", "metadata")
+_LISTINGS = 4
+
+
+OnDamage = Callable[[DamageError], None]
+"""What to do about a damaged file. If it returns, the reader goes on without that file."""
+
+
+def refuse(error: DamageError) -> None:
+    raise error
+
+
+@contextmanager
+def reporting(on_damage: OnDamage) -> Iterator[None]:
+    try:
+        yield
+    except DamageError as error:
+        on_damage(error)
 
 
 class Record(NamedTuple):
-    path: Path
+    path: Location
     document: Document
     payload: memoryview
 
 
-@dataclass
 class Catalog:
-    """The records of a dataset at one moment, by kind."""
+    """The records of a dataset at one moment.
 
-    spaces: Record | None = None
-    recordings: list[Record] = field(default_factory=list)
-    agents: list[Record] = field(default_factory=list)
-    commits: list[Record] = field(default_factory=list)
+    Attributes:
+        records: By name.
+        replaced: The names of commits whose episodes a later commit holds.
+    """
+
+    def __init__(self, records: dict[str, Record]) -> None:
+        self.records = records
+        self.replaced: set[str] = set()
+        for commit in self.of_kind("commit"):
+            if "replaces" in commit.document:
+                with parsing(commit.path):
+                    self.replaced.update(commit.document["replaces"])
+
+    def of_kind(self, kind: str) -> list[Record]:
+        return [record for name, record in self.records.items() if name.startswith(kind)]
+
+    @property
+    def commits(self) -> list[Record]:
+        return [c for c in self.of_kind("commit") if c.path.name not in self.replaced]
 
 
-def check_dataset(root: Path) -> None:
-    if not root.exists():
-        raise DatasetError(f"There is no dataset at {root}: no such folder.")
+def check_dataset(root: Location, on_damage: OnDamage = refuse) -> None:
     marker = root / _MARKER
     if not marker.exists():
-        hint = import_hint(root) or f"it has no {_MARKER}."
+        if not root.exists():
+            raise DatasetError(f"There is no dataset at {root}: no such folder.")
+        hint = (isinstance(root, Path) and import_hint(root)) or f"it has no {_MARKER}."
         raise DatasetError(f"{root} is not a recorder dataset: {hint}")
     try:
         document = json.loads(files.read_file(marker))
         is_ours, version = document["format"] == FORMAT, document["version"]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         is_ours = False
     if not is_ours:
-        raise DatasetError(f"{marker} is damaged, or {root} is not a recorder dataset.")
-    if version != VERSION:
+        if not (root / "catalog").exists():
+            raise DatasetError(f"{marker} is damaged, or {root} is not a recorder dataset.")
+        on_damage(damaged(marker, "it does not name the format"))
+    elif version != VERSION:
         raise DatasetError(
             f"{marker} has format version {version}, but this release reads version {VERSION}. "
             "Upgrade episode-recorder."
         )
 
 
-def create_dataset(root: Path) -> None:
+def create_dataset(root: Location) -> None:
     """Make `root` a dataset unless it is one. Many processes may do so at once."""
-    if root.exists() and not root.is_dir():
-        raise DatasetError(f"{root} is a file, but a dataset is a folder. Choose another path.")
-    files.make_folder(root)
-    names = [name for name in os.listdir(root) if not name.startswith(files.TEMPORARY_PREFIX)]
+    if isinstance(root, Url):
+        names = files.list_names(root)
+    else:
+        if root.exists() and not root.is_dir():
+            raise DatasetError(f"{root} is a file, but a dataset is a folder. Choose another path.")
+        files.make_folder(root)
+        names = [name for name in os.listdir(root) if not name.startswith(files.TEMPORARY_PREFIX)]
     if not (root / _MARKER).exists():
         if names:
             raise DatasetError(
@@ -74,16 +113,21 @@ def create_dataset(root: Path) -> None:
             )
         write_marker(root)
     check_dataset(root)
-    make_folders(root)
+    if isinstance(root, Path):
+        make_folders(root)
 
 
-def is_dataset(root: Path) -> bool:
-    return (root / _MARKER).is_file() and (root / "catalog").is_dir()
+def is_dataset(root: Location) -> bool:
+    return (root / _MARKER).exists() and (root / "catalog").exists()
 
 
-def write_marker(root: Path) -> None:
+def write_marker(root: Location) -> None:
     with files.publishing(root / _MARKER) as temporary:
         temporary.write_text(json.dumps({"format": FORMAT, "version": VERSION}) + "\n")
+
+
+def remove_marker(root: Location) -> None:
+    (root / _MARKER).unlink(missing_ok=True)
 
 
 def make_folders(root: Path) -> None:
@@ -92,15 +136,20 @@ def make_folders(root: Path) -> None:
         files.make_folder(root / name)
 
 
-def write_record(root: Path, name: str, document: Document, payload: bytes = b"") -> None:
+def write_record(
+    root: Location, name: str, document: Document, payload: bytes = b"", *, replace: bool = True
+) -> None:
     """A record is a line with the checksum of the rest, a line of JSON, and any binary payload."""
     body = json.dumps(document, separators=(",", ":")).encode() + b"\n" + payload
-    with files.publishing(root / "catalog" / name) as temporary:
+    with files.publishing(root / "catalog" / name, replace=replace) as temporary:
         temporary.write_bytes(xxh3_64_hexdigest(body).encode() + b"\n" + body)
 
 
-def read_record(path: Path) -> Record:
-    data = files.read_file(path)
+def read_record(path: Location) -> Record:
+    return _parse_record(path, files.read_file(path))
+
+
+def _parse_record(path: Location, data: bytes) -> Record:
     start = _CHECKSUM_DIGITS + 1
     if data[:start] != xxh3_64_hexdigest(memoryview(data)[start:]).encode() + b"\n":
         raise damaged(path, "its checksum does not match")
@@ -110,7 +159,7 @@ def read_record(path: Path) -> Record:
 
 
 @contextmanager
-def parsing(path: Path) -> Iterator[None]:
+def parsing(path: Location) -> Iterator[None]:
     """Report content that makes no sense, although its checksum is right, as damage."""
     try:
         yield
@@ -127,43 +176,55 @@ def parsing(path: Path) -> Iterator[None]:
         raise damaged(path, f"its content is malformed ({error!r:.120})") from error
 
 
-def read_catalog(root: Path) -> Catalog:
-    folder = root / "catalog"
-    names = files.list_names(folder)
-    # A listing taken while records appear can have a later one but miss an earlier one.
-    for _ in range(3):
-        earlier, names = names, files.list_names(folder)
-        if names == earlier:
-            break
-    catalog = Catalog()
-    for name in names:
-        if name.startswith("commit-"):
-            catalog.commits.append(read_record(folder / name))
-        elif name.startswith("recording-"):
-            catalog.recordings.append(read_record(folder / name))
-        elif name.startswith("agent-"):
-            catalog.agents.append(read_record(folder / name))
-        elif name == "spaces":
-            catalog.spaces = read_record(folder / name)
-    return catalog
+def record_names(root: Location) -> list[str]:
+    return [name for name in files.list_names(root / "catalog") if name.startswith(_KINDS)]
 
 
-def read_spaces(root: Path) -> Document | None:
+def read_catalog(
+    root: Location, known: Mapping[str, Record] | None = None, on_damage: OnDamage = refuse
+) -> Catalog:
+    """Records that are `known` already are not read again, unless they are of a changing kind."""
+    folder, records = root / "catalog", dict(known or {})
+    names, listings = record_names(root), 1
+    while True:
+        # A listing taken while records come and go can have a later one but miss an earlier one.
+        earlier, names, listings = names, record_names(root), listings + 1
+        if names == earlier or (listings >= _LISTINGS and set(earlier) <= set(names)):
+            new = [name for name in names if name not in records or name.startswith("agent")]
+            try:
+                contents = files.read_files(folder, new)
+            except FileNotFoundError:
+                if record_names(root) == names:
+                    raise
+                continue
+            for name, data in zip(new, contents, strict=True):
+                with reporting(on_damage):
+                    records[name] = _parse_record(folder / name, data)
+            return Catalog({name: records[name] for name in names if name in records})
+
+
+def add_metadata(root: Location, values: Mapping[Any, Any], removed: list[Any]) -> None:
+    """Record an edit. Edits count in the order of their names."""
+    number = sum(name.startswith("metadata") for name in record_names(root))
+    document = {"set": tagged(dict(values)), "removed": tagged(removed)}
+    write_record(root, f"metadata-{number:08d}-{secrets.token_hex(4)}", document)
+
+
+def read_spaces(root: Location) -> Document | None:
     path = root / "catalog" / "spaces"
     return read_record(path).document if path.exists() else None
 
 
-def declare_spaces(root: Path, spaces: Document) -> None:
+def declare_spaces(root: Location, spaces: Document) -> None:
     """Set the dataset's spaces, or refuse `spaces` if it has others."""
-    with files.locked(root / "catalog" / ".lock"):
-        stored = read_spaces(root)
-        if stored is None:
-            write_record(root, "spaces", spaces)
-        else:
-            check_same_spaces(root, stored, spaces)
+    path = root / "catalog" / "spaces"
+    if not path.exists():
+        with suppress(FileExistsError):
+            write_record(root, "spaces", spaces, replace=False)
+    check_same_spaces(root, read_record(path).document, spaces)
 
 
-def check_same_spaces(root: Path, stored: Document, given: dict[str, Any]) -> None:
+def check_same_spaces(root: Location, stored: Document, given: dict[str, Any]) -> None:
     if MULTI_AGENT in (stored, given):
         if stored != given:
             kind = "multi-agent" if stored == MULTI_AGENT else "single-agent"

@@ -51,23 +51,23 @@ class Cutter:
         self._closes = 0
         self._segments: dict[int, _Held] = {}
         self._stretches = np.empty(0, _STRETCH)
-        self._is_new = True
+        self._added = 0
 
     def add(self, segment: Segment) -> None:
-        if self._is_new and segment.closes_before > self._first_counter:
+        if not self._added and segment.closes_before > self._first_counter:
             raise damaged(segment.path.parent, "an earlier segment, or its commit, is missing")
-        self._is_new = False
+        self._added += 1
         flags, lanes = segment.flags_and_lanes()
         order = _order_by_lane(flags, lanes)
         closing_rows = np.flatnonzero(flags & CLOSE)
         self._closes = segment.closes_before + len(closing_rows)
-        self._segments[segment.number] = _Held(segment, order, self._closes)
+        self._segments[self._added] = _Held(segment, order, self._closes)
         if order is not None:
             flags, lanes = flags[order], None if lanes is None else lanes[order]
         if not len(flags):
             return
         new = _stretches(flags, lanes)
-        new["segment"] = segment.number
+        new["segment"] = self._added
         closed = (new["flags"] & CLOSE) != 0
         last_places = (new["start"] + new["count"] - 1)[closed]
         last_rows = last_places if order is None else order[last_places]

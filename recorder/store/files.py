@@ -1,19 +1,24 @@
-"""The file operations that the store's promises rest on."""
+"""The file operations that the store's promises rest on, on a disk or in an object store."""
 
 import errno
 import fcntl
-import mmap
 import os
 import secrets
 import stat
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from recorder.core.errors import DatasetError
+from recorder.store.mapping import map_descriptor
+from recorder.store.urls import Location, Url
 
 TEMPORARY_PREFIX = ".partial-"
+_STALE_SECONDS = 3600
 
 
 def open_inside(path: Path, flags: int = os.O_RDONLY) -> int:
@@ -43,26 +48,43 @@ def check_folder(folder: Path) -> None:
         raise _not_followed(folder)
 
 
-def list_names(folder: Path) -> list[str]:
+def list_names(folder: Location) -> list[str]:
     """The visible names in a dataset's subfolder, sorted. A folder that is absent is empty."""
-    check_folder(folder)
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        if isinstance(folder, Url):
+            names = folder.list_names()
+        else:
+            check_folder(folder)
+            names = os.listdir(folder)
     except FileNotFoundError:
         return []
+    return sorted(name for name in names if not name.startswith("."))
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Location) -> bytes:
+    if isinstance(path, Url):
+        return path.read_bytes()
     with open(open_inside(path), "rb", buffering=0) as file:
         return file.readall()
 
 
-def map_file(path: Path) -> mmap.mmap | bytes:
-    """The file's bytes, which stay readable if it is deleted."""
+def read_files(folder: Location, names: Sequence[str]) -> list[bytes]:
+    if isinstance(folder, Url):
+        return folder.read_all(names)
+    return [read_file(folder / name) for name in names]
+
+
+def map_file(path: Location) -> Any:
+    """A buffer of the file's bytes, which stay readable if it is deleted. A slice gives bytes."""
+    if isinstance(path, Url):
+        return path.read_bytes()
     with open(open_inside(path), "rb", buffering=0) as file:
-        if os.fstat(file.fileno()).st_size <= 1 << 16:  # a map would hold a descriptor open
-            return file.readall()
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return map_descriptor(file.fileno())
+
+
+def is_stale(status: os.stat_result) -> bool:
+    """Whether an unfinished file has lain untouched for so long that its writer must be gone."""
+    return time.time() - status.st_mtime > _STALE_SECONDS
 
 
 def sync(path: Path) -> None:
@@ -93,13 +115,31 @@ def temporary_name(folder: Path) -> Path:
 
 
 @contextmanager
-def publishing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a temporary path, in `scratch` if given. Its content then appears at `path`, whole."""
-    temporary = temporary_name(scratch or path.parent)
+def publishing(
+    path: Location, scratch: Path | None = None, *, replace: bool = True
+) -> Iterator[Path]:
+    """Yield a temporary path, in `scratch` if given. Its content then appears at `path`, whole.
+
+    Unless `replace`, the first to publish wins, and the others get a FileExistsError.
+    """
+    beside = Path(tempfile.gettempdir()) if isinstance(path, Url) else path.parent
+    temporary = temporary_name(scratch or beside)
     try:
+        if isinstance(path, Url):
+            temporary.touch(0o600)
+            yield temporary
+            path.upload(temporary, replace=replace)
+            temporary.unlink()
+            return
         yield temporary
         sync(temporary)
-        os.rename(temporary, path)
+        if replace:
+            os.rename(temporary, path)
+        else:
+            with locked(beside / ".first"):  # not every file system has hard links
+                if path.exists():
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+                os.rename(temporary, path)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
@@ -123,7 +163,11 @@ def unlock(descriptor: int) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Location) -> Iterator[None]:
+    """An object store has no locks, so there the caller must be safe without one."""
+    if isinstance(path, Url):
+        yield
+        return
     descriptor = open_inside(path, os.O_RDWR | os.O_CREAT)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -132,8 +176,10 @@ def locked(path: Path) -> Iterator[None]:
         unlock(descriptor)
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Location) -> bool:
     """Whether a process holds the lock. This needs no permission to write."""
+    if isinstance(path, Url):
+        return False
     check_folder(path.parent)
     try:
         descriptor = open_inside(path)

@@ -122,7 +122,7 @@ class Journal:
         self.held_bytes += size
         self.settle()
         if offset + size >= SEGMENT_BYTES or rows - self._segment_first_row >= SEGMENT_ROWS:
-            self._rotate()
+            self.rotate()
 
     def settle(self) -> None:
         """Make sure that the latest record is in the file."""
@@ -139,9 +139,12 @@ class Journal:
             done += os.pwritev(self._file, rest, start + done)
         self._written = position
 
-    def _rotate(self) -> None:
-        """Go on in a new segment."""
-        _, rows, closes, _, mark, _ = self._position
+    def rotate(self) -> None:
+        """Go on in a new segment, unless this one is empty."""
+        self.settle()
+        offset, rows, closes, _, mark, _ = self._position
+        if not offset:
+            return
         finished, start = self._file, (0, rows, closes, 0, mark, _NO_RECORD)
         assert finished is not None
         file, number = self._create(self._segment + 1), self._segment + 1

@@ -1,16 +1,18 @@
 """A recording: one writer's buffer, its journal, and the threads that work behind it."""
 
 import atexit
+import importlib
 import os
 import platform
 import queue
 import secrets
 import threading
+import time
 import weakref
 from collections.abc import Mapping
+from concurrent.futures import Future, wait
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -22,13 +24,16 @@ from recorder.core.pieces import Piece
 from recorder.core.spaces import Document, Space, space_to_json
 from recorder.core.values import tagged
 from recorder.core.version import __version__
-from recorder.store import catalog
+from recorder.store import catalog, files
+from recorder.store.cache import journal_home
 from recorder.store.journal import Journal
 from recorder.store.sealer import Sealer, seal_dead_journals
+from recorder.store.urls import Unreachable, Url, locate
 
 _SPILL_SECONDS = 0.5
 _SPILL_BYTES = 1 << 20
 _SPILL_STEPS = 1024
+_UPLOAD_SECONDS = 60
 
 _open_recordings: set["Recording"] = set()
 
@@ -56,24 +61,27 @@ class Recording:
         """The recording closes by itself once `owner` is gone, or the interpreter exits."""
         if metadata is not None and not isinstance(metadata, Mapping):
             raise ContractError(f"metadata must be a dict, not {type(metadata).__name__}.")
-        if not isinstance(path, str | os.PathLike):
-            raise ContractError(f"path must name a folder, but is {path!r:.80}.")
-        self.root = Path(path).expanduser().absolute()
+        importlib.import_module("h5py")  # now, or the first sealing would hold up a step
+        self.root = locate(path)
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
         self.limit = 8  # until a spill shows how large steps are
         record = describe_recording(metadata, env)
+        if isinstance(self.root, Url):
+            record["journal_elsewhere"] = True
         # Unlike an Event, a SimpleQueue may be used by a finalizer, in whatever thread it runs.
-        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[str | Future[None]] = queue.SimpleQueue()
         try:
             catalog.create_dataset(self.root)
             if spaces is not None:
                 self.declare(*spaces)
             catalog.write_record(self.root, f"recording-{record['id']}", record)
+            files.make_folder(journal_home(self.root))
             self._journal = Journal(
-                self.root / "journal" / record["id"], partial(self._requests.put, "seal")
+                journal_home(self.root) / record["id"], partial(self._requests.put, "seal")
             )
         except OSError as error:
             raise DatasetError(f"Cannot record to {self.root}: {error}") from error
+        self._sealer: Sealer | None = Sealer(self.root, self._journal.folder, is_new=True)
         self._lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
         self._failure: BaseException | None = None
         self._failure_was_raised = False
@@ -98,6 +106,8 @@ class Recording:
     def _raise_failure(self) -> None:
         if self._failure is not None:
             self._failure_was_raised = True
+            if isinstance(self._failure, Unreachable):
+                raise DatasetError(self._not_uploaded(self._failure)) from self._failure
             raise DatasetError(
                 f"Writing to {self.root} failed: {self._failure!r}. The episodes that were "
                 "finished before that are kept."
@@ -128,7 +138,7 @@ class Recording:
                 self.check()
 
     def flush(self) -> None:
-        """Make every step so far survive a power cut."""
+        """Make every step so far survive a power cut, and upload the finished episodes."""
         self.check()
         is_mid_write = self._lock._is_owned()  # so this is a signal handler
         with self._lock:
@@ -140,6 +150,27 @@ class Recording:
             except OSError as error:
                 self._fail(error)
         self.check()
+        if isinstance(self.root, Url) and not is_mid_write:
+            upload = self._request_upload()
+            while not (wait([upload], _SPILL_SECONDS).done or self._closed.is_set()):
+                pass
+            self._raise_failure()
+            if upload.done() and (error_of_upload := upload.exception()):
+                raise DatasetError(self._not_uploaded(error_of_upload)) from error_of_upload
+
+    def _request_upload(self) -> Future[None]:
+        upload: Future[None] = Future()
+        with self._lock:
+            if self._refusal is None:
+                self._attempt(self._journal.rotate)
+        self._requests.put(upload)
+        return upload
+
+    def _not_uploaded(self, error: BaseException) -> str:
+        return (
+            f"Cannot upload to {error}. The episodes are kept in {self._journal.folder}, until "
+            "this recording or this machine's next one to the same URL can upload them."
+        )
 
     def close(self) -> None:
         """Seal everything. A running episode is stored as interrupted."""
@@ -164,29 +195,45 @@ class Recording:
         self.limit = 0  # sends the caller's next step to `spill`, which raises
 
     def _tick(self) -> None:
+        last_upload = time.monotonic()
         while not self._closed.wait(_SPILL_SECONDS):
             with self._lock:
-                try:
-                    if self._refusal is None:
-                        self._journal.append(self.buffer, ())
-                except Exception as error:
-                    self._fail(error)
+                if self._refusal is None:
+                    self._attempt(self._journal.append, self.buffer, ())
+            if isinstance(self.root, Url) and time.monotonic() - last_upload >= _UPLOAD_SECONDS:
+                last_upload = time.monotonic()
+                self._request_upload()
 
     def _seal(self) -> None:
-        sealer = Sealer(self.root, self._journal.folder)
         self._attempt(seal_dead_journals, self.root)
-        while self._requests.get() != "close":
+        while (request := self._requests.get()) != "close":
             if self._failure is None:
-                self._attempt(lambda: sealer.seal_synced(self._journal.sync_finished_segments()))
+                self._attempt(self._serve, request)
+            if isinstance(request, Future) and not request.done():
+                request.set_result(None)
         self._stop()
         self._attempt(self._journal.sync)
-        if self._failure is None:
-            self._attempt(sealer.seal_synced, self._journal.sync_finished_segments())
         if self._failure is None:  # otherwise the journal stays, for readers and the next writer
-            self._attempt(sealer.finish)
+            self._attempt(lambda: self._seal_synced(all_finished=False).finish())
         self._attempt(self._journal.release)
         self._closed.set()
         _open_recordings.discard(self)
+
+    def _serve(self, request: str | Future[None]) -> None:
+        """An outage does not stop the recording. The journal grows until a request succeeds."""
+        try:
+            if self._sealer is not None or isinstance(request, Future):
+                self._seal_synced(all_finished=isinstance(request, Future))
+        except Unreachable as error:
+            self._sealer = None  # nobody knows how much arrived, so the next one asks the catalog
+            if isinstance(request, Future):
+                request.set_exception(error)
+
+    def _seal_synced(self, *, all_finished: bool) -> Sealer:
+        synced = self._journal.sync_finished_segments()
+        self._sealer = self._sealer or Sealer(self.root, self._journal.folder)
+        self._sealer.seal_synced(synced, all_finished=all_finished)
+        return self._sealer
 
     def _attempt(self, work: Any, *arguments: Any) -> None:
         try:

@@ -5,18 +5,18 @@ import warnings
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from recorder.core.values import Array
 from recorder.store import catalog, files
+from recorder.store.cache import journal_home
 from recorder.store.cutter import Cutter
-from recorder.store.journal import OWNER_LOCK, SEGMENT_NAME
+from recorder.store.follower import committed_episodes, local_journals
+from recorder.store.journal import OWNER_LOCK
 from recorder.store.journal_table import JournalTable
-from recorder.store.segment import Segment, read_segments, segment_paths
+from recorder.store.segment import Segment, read_segments, segment_number, segment_paths
 from recorder.store.shard import read_shards
 from recorder.store.shard_writer import Written, commit_shards, write_shard
-from recorder.store.snapshot import committed_episodes, journal_folders
-from recorder.store.table import EPISODE_DTYPE
+from recorder.store.table import join_episodes
+from recorder.store.urls import Location
 
 _SPENT_PREFIX = ".spent-"
 _SHARD_ROWS = 1 << 19
@@ -27,38 +27,41 @@ _WORTHWHILE_SHARE = 0.25
 class Sealer:
     """Seals one journal. Only synced segments are sealed, so no shard is ever ahead of them."""
 
-    def __init__(self, root: Path, folder: Path, committed: Array | None = None) -> None:
+    def __init__(self, root: Location, folder: Path, *, is_new: bool = False) -> None:
+        """Unless the journal `is_new`, this goes on from what the catalog has of it."""
         self._root, self._folder = root, folder
-        committed = np.empty(0, EPISODE_DTYPE) if committed is None else committed
+        committed: Array = join_episodes([])
+        if not is_new:
+            shards = read_shards(root, catalog.read_catalog(root).commits)
+            committed = committed_episodes(shards, int(folder.name, 16))
         self._cutter = Cutter(int(folder.name, 16), committed)
         self._next_segment = 0
 
-    def _unread(self) -> list[tuple[int, Path]]:
-        matches = (
-            (SEGMENT_NAME.fullmatch(path.name), path) for path in segment_paths(self._folder)
-        )
-        numbered = ((int(match["number"]), path) for match, path in matches if match)
-        return [(number, path) for number, path in numbered if number >= self._next_segment]
+    def _unread(self) -> list[Path]:
+        paths = segment_paths(self._folder)
+        return [self._folder / p.name for p in paths if segment_number(p) >= self._next_segment]
 
-    def seal_synced(self, synced_segments: int) -> None:
-        for number, path in self._unread():
-            if number < synced_segments:
+    def seal_synced(self, synced_segments: int, *, all_finished: bool = False) -> None:
+        for path in self._unread():
+            if segment_number(path) < synced_segments:
                 self._cutter.add(Segment(path, pinned=False))
-                self._next_segment = number + 1
-                self._seal_if_worthwhile()
+                self._next_segment = segment_number(path) + 1
+                if self._cutter.finished_share() >= _WORTHWHILE_SHARE:
+                    self._seal_and_release()
+        if all_finished:
+            self._seal_and_release()
 
-    def _seal_if_worthwhile(self) -> None:
-        if self._cutter.finished_share() >= _WORTHWHILE_SHARE:
-            self._seal_finished()
-            for segment in self._cutter.release_unneeded():
-                segment.path.unlink()
-                files.sync(self._folder)  # so that a power cut leaves no gap among the segments
+    def _seal_and_release(self) -> None:
+        self._seal_finished()
+        for segment in self._cutter.release_unneeded():
+            segment.path.unlink()
+            files.sync(self._folder)  # so that a power cut leaves no gap among the segments
 
     def finish(self) -> None:
         """Seal all that is left, running episodes as interrupted, and remove the journal."""
-        for segment in read_segments([path for _, path in self._unread()], pinned=False):
+        for segment in read_segments([*self._unread()], pinned=False):
             if not segment.is_synced:
-                files.sync(segment.path)
+                files.sync(self._folder / segment.path.name)
             self._cutter.add(segment)
         self._cutter.interrupt_running()
         self._seal_finished()
@@ -76,11 +79,11 @@ class Sealer:
         return write_shard(self._root, self._folder, table.episodes, columns, table.agent)
 
 
-def seal_dead_journals(root: Path) -> None:
+def seal_dead_journals(root: Location) -> None:
     """Finish the work of writers that were killed. Their episodes stay readable if this fails."""
-    for spent in (root / "journal").glob(_SPENT_PREFIX + "*"):
+    for spent in journal_home(root).glob(_SPENT_PREFIX + "*"):
         shutil.rmtree(spent, ignore_errors=True)
-    for folder in journal_folders(root):
+    for folder in local_journals(root):
         try:
             if not files.is_locked(folder / OWNER_LOCK):
                 _seal_dead_journal(root, folder)
@@ -90,12 +93,13 @@ def seal_dead_journals(root: Path) -> None:
             warnings.warn(f"{folder} was left unsealed: {error}", stacklevel=1)
 
 
-def _seal_dead_journal(root: Path, folder: Path) -> None:
+def _seal_dead_journal(root: Location, folder: Path) -> None:
+    if not (root / "catalog" / f"recording-{folder.name}").exists():
+        return  # it belongs to an earlier dataset at the same URL
     lock = files.try_lock(folder / "sealing")
     if lock is None:
         return
     try:
-        shards = read_shards(root, catalog.read_catalog(root).commits)
-        Sealer(root, folder, committed_episodes(shards, folder)).finish()
+        Sealer(root, folder).finish()
     finally:
         files.unlock(lock)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from recorder.core.values import Array
 from recorder.store import files
 from recorder.store.catalog import parsing
 from recorder.store.journal import ALL_BITS, CHECKSUM_BYTES, HEADER, SECTION, SEGMENT_NAME
+from recorder.store.urls import Location
 
 _SECTION_DTYPE = np.dtype(
     [("column", "<u4"), ("row", "<u4"), ("span", "<u4"), ("count", "<u4"), ("bytes", "<u8")]
@@ -30,30 +30,41 @@ class Segment:
     for each use, which keeps a sealer's memory flat however many segments wait for an episode.
     """
 
-    def __init__(self, path: Path, *, pinned: bool) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Location,
+        *,
+        pinned: bool,
+        after: "Segment | None" = None,
+        up_to_damage: bool = False,
+    ) -> None:
+        """With `after`, an earlier reading of the same file, it has only the records since."""
+        self.path, self._up_to_damage = path, up_to_damage
         data = files.map_file(path)
-        self._pinned = data if pinned else None
+        self._pinned: list[Any] = [] if after is None else after._pinned  # one map serves all
+        self._pinned[:] = [data] if pinned else []
         match = SEGMENT_NAME.fullmatch(path.name)
         assert match is not None
         self.number, self.is_synced = int(match["number"]), match["size"] is not None
-        self.rows_before = self.closes_before = self.rows = 0
-        self.columns: list[tuple[str, Spec]] = []
+        self.rows = self.closes_before = 0
+        self.rows_before: int = 0 if after is None else after.rows_before + after.rows
+        self.columns: list[tuple[str, Spec]] = [] if after is None else list(after.columns)
         with parsing(path):
-            end = self._index(data)
-            if self.is_synced and not end == len(data) == int(match["size"]):
+            end = self._index(data, 0 if after is None else after.end)
+            if self.is_synced and not up_to_damage and not end == len(data) == int(match["size"]):
                 raise damaged(path, f"it has {end} valid bytes, not {match['size']}")
+        self.end: int = end
         self.is_torn = end < len(data)
         self.numbers: dict[str, list[int]] = {}
         for number, (name, _) in enumerate(self.columns):
             self.numbers.setdefault(name, []).append(number)
 
     def data(self) -> Any:
-        return files.map_file(self.path) if self._pinned is None else self._pinned
+        return self._pinned[0] if self._pinned else files.map_file(self.path)
 
-    def _index(self, data: Any) -> int:
+    def _index(self, data: Any, offset: int) -> int:
         """Check every record, and return where the last whole one ends."""
-        view, total, offset = memoryview(data), len(data), 0
+        view, total = memoryview(data), len(data)
         tables: list[bytes] = []
         records: list[int] = []
         unpack, header_bytes, section_bytes = HEADER.unpack_from, HEADER.size, SECTION.size
@@ -68,7 +79,7 @@ class Segment:
             if xxh3_64_digest(view[offset:end]) != data[end : offset + size]:
                 self._check_torn(data, offset, end)
                 break
-            if not offset:
+            if not records:
                 self.rows_before, self.closes_before = rows_before, closes_before
             table_end = offset + header_bytes + sections * section_bytes
             tables.append(data[offset + header_bytes : table_end])
@@ -82,7 +93,7 @@ class Segment:
 
     def _check_torn(self, data: Any, offset: int, zeros_from: int) -> None:
         # After a power cut a file can be longer than its data, the rest reading as zeros.
-        if np.frombuffer(data, np.uint8)[zeros_from:].any():
+        if not self._up_to_damage and np.frombuffer(data, np.uint8)[zeros_from:].any():
             raise damaged(self.path, f"the record at byte {offset} does not match its checksum")
 
     def _index_sections(self, tables: bytes, records: Array) -> None:
@@ -160,21 +171,30 @@ def _read_numbers(data: Any, positions: Array, spec: Spec) -> Array:
     return rows_at_every_byte(data, spec)[positions].view(spec.dtype)
 
 
-def segment_paths(folder: Path) -> list[Path]:
+def segment_paths(folder: Location) -> list[Location]:
     return [folder / name for name in files.list_names(folder) if SEGMENT_NAME.fullmatch(name)]
 
 
-def read_segments(paths: list[Path], *, pinned: bool) -> Iterator[Segment]:
-    """The segments that hold rows, up to the point at which a power cut may have ended them."""
+def segment_number(path: Location) -> int:
+    return int(path.name.partition(".")[0])
+
+
+def read_segments(
+    paths: list[Location], *, pinned: bool, after: Segment | None = None, up_to_damage: bool = False
+) -> Iterator[Segment]:
+    """The segments that hold rows, up to the point at which a power cut may have ended them.
+
+    `after` is an earlier reading of the first.
+    """
     previous = None
     for path in paths:
-        segment = Segment(path, pinned=pinned)
+        segment = Segment(path, pinned=pinned, after=after, up_to_damage=up_to_damage)
         if previous is not None:
             if segment.number != previous.number + 1:
                 raise damaged(path.parent, f"segment {previous.number + 1} is missing")
             expected = previous.rows_before + previous.rows
             if (
-                not previous.rows
+                not previous.end
                 or previous.is_torn
                 or (segment.rows and segment.rows_before != expected)
             ):
@@ -183,4 +203,4 @@ def read_segments(paths: list[Path], *, pinned: bool) -> Iterator[Segment]:
                 return
         if segment.rows:
             yield segment
-        previous = segment
+        previous, after = segment, None

@@ -3,55 +3,55 @@
 HDF5's own structures are never parsed here, so they cannot lead to another file or slow a batch.
 """
 
+import json
 import re
+import weakref
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from recorder.core.columns import Column, Spec
-from recorder.core.errors import damaged
+from recorder.core.errors import DamageError, damaged
 from recorder.core.indexing import ranges
+from recorder.core.memory import address_space_limit
 from recorder.core.names import axis_of
 from recorder.core.spaces import Document
 from recorder.core.values import Array
-from recorder.store import files
-from recorder.store.catalog import Record, parsing
+from recorder.store import cache, files
+from recorder.store.catalog import Record, parsing, read_catalog
+from recorder.store.moved import find_run, part_of
+from recorder.store.shard_rows import MissingShard, PackedRows, PlainRows
 from recorder.store.table import EPISODE_DTYPE, GAME, row_counts
+from recorder.store.urls import Location, Url
 
 BLOCK_DTYPE = np.dtype([("end", "<i8"), ("checksum", "<u8")])
 _FILE_NAME = re.compile(r"[0-9a-f-]+\.h5")
+_BYTE = Spec("plain", np.dtype("u1"))
 _PAIR = Spec("plain", np.dtype("<i8"), (2,))
+MOST_MAPS = 1 << 14  # a quarter of what Linux lets a process have
+_UNLIMITED = 1 << 48
 
+_mapped: weakref.WeakKeyDictionary["Shard", Any] = weakref.WeakKeyDictionary()  # oldest first
+_successors: dict[Location, list["Shard"]] = {}
 
-@lru_cache(maxsize=64)  # a map holds a descriptor, and a process may have only a few hundred
-def _mapped(shard: "Shard") -> Any:
-    try:
-        data = files.map_file(shard.path)
-    except FileNotFoundError:
-        raise damaged(shard.path, "it is missing") from None
-    if len(data) != shard.size:
-        raise damaged(shard.path, f"it has {len(data)} bytes, not {shard.size}")
-    return data
-
-
-release_maps = _mapped.cache_clear
+release_maps = _mapped.clear
 """For a pass over a whole dataset, whose mapped pages would otherwise pile up in the process."""
 
 
 class Shard:
     """A committed shard. Its file is not opened until a column is read."""
 
-    def __init__(self, root: Path, commit: Record, entry: Document, offset: int) -> None:
+    def __init__(self, root: Location, commit: Record, entry: Document, offset: int) -> None:
         """`entry` is the shard's in the commit, and its part of the payload begins at `offset`."""
-        self._commit = commit
+        self.commit, self.entry, self._root = commit, entry, root
         if not _FILE_NAME.fullmatch(entry["file"]):
             raise ValueError(f"{entry['file']!r} is not the name of a shard")
-        self.path: Path = root / "shards" / entry["file"]
+        self.path = root / "shards" / entry["file"]
         self.agent = GAME if entry["agent"] is None else int(entry["agent"], 16)
+        self.generation = int(commit.document.get("generation", 0))
         self.episodes: Array = np.frombuffer(
             commit.payload, EPISODE_DTYPE, entry["episodes"], offset
         )
@@ -64,7 +64,7 @@ class Shard:
 
     @cached_property
     def specs(self) -> dict[str, Spec]:
-        with parsing(self._commit.path):
+        with parsing(self.commit.path):
             return {name: Spec.from_json(entry["spec"]) for name, entry in self._layout.items()}
 
     def is_dense(self, name: str) -> bool:
@@ -75,9 +75,30 @@ class Shard:
 
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            with parsing(self._commit.path):
-                self._columns[name] = self._open_column(name)
+            try:
+                with parsing(self.commit.path):
+                    self._columns[name] = self._open_column(name)
+            except MissingShard:
+                return self.moved_column(name)
         return self._columns[name]
+
+    def moved_column(self, name: str) -> Column:
+        """The column, from the shard into which compaction has put this one."""
+        successor, first = self._successor
+        self._columns[name] = part_of(successor, name, first, len(self.episodes))
+        return self._columns[name]
+
+    @cached_property
+    def _successor(self) -> tuple["Shard", int]:
+        for attempt in range(2):  # what another shard found will mostly do
+            if attempt or self._root not in _successors:
+                _successors.clear()
+                _successors[self._root] = read_shards(self._root, read_catalog(self._root).commits)
+            for shard in _successors.get(self._root, ()):
+                is_later = shard.agent == self.agent and shard.generation > self.generation
+                if is_later and (first := find_run(shard.episodes, self.episodes)) is not None:
+                    return shard, first
+        raise damaged(self.path, "it is missing")
 
     def _open_column(self, name: str) -> Column:
         entry, spec = self._layout[name], self.specs[name]
@@ -92,9 +113,9 @@ class Shard:
         if entry["count"] != rows:
             raise ValueError(f"{name} has {entry['count']} rows, not {rows}")
         if spec.encoding == "plain":
-            return Column(spec, PlainRows(self, spec, entry["offset"], rows), present)
+            return Column(spec, PlainRows(self, spec, entry["offset"], rows, name), present)
         spans = PlainRows(self, _PAIR, entry["spans"], rows)
-        return Column(spec, PackedRows(self, entry["offset"], spans), present)
+        return Column(spec, PackedRows(self, entry["offset"], spans, name), present)
 
     @cached_property
     def _block_ends(self) -> Array:
@@ -106,22 +127,75 @@ class Shard:
 
     def data(self) -> Any:
         """The file's bytes. Only ranges that were passed to `check` may be used."""
-        return _mapped(self)
+        if (data := _mapped.get(self)) is None:
+            self._make_room()
+            data = _mapped[self] = self._map()
+        return data
+
+    def _make_room(self) -> None:
+        most_bytes = address_space_limit() // 8
+        if isinstance(self.path, Url):  # a mapped copy takes disk space even after its eviction
+            most_bytes = min(most_bytes, cache.cache_limit())
+        if len(_mapped) >= MOST_MAPS:
+            release_maps()
+        if most_bytes < _UNLIMITED:
+            others = [shard for ref in _mapped.keyrefs() if (shard := ref())]
+            excess = self.size + sum(shard.size for shard in others) - most_bytes
+            for shard in others:
+                if excess > 0:
+                    _mapped.pop(shard, None)
+                    excess -= shard.size
+
+    def _map(self) -> Any:
+        try:
+            if isinstance(self.path, Url):
+                data = cache.fetch(self.path, self._content_key, self.size)
+            else:
+                data = files.map_file(self.path)
+        except FileNotFoundError:
+            raise MissingShard(*damaged(self.path, "it is missing").args) from None
+        if len(data) != self.size:
+            raise self._damaged(f"it has {len(data)} bytes, not {self.size}")
+        return data
+
+    @property
+    def _content_key(self) -> str:
+        return xxh3_128_hexdigest(self._blocks.tobytes())
+
+    def _damaged(self, reason: str) -> DamageError:
+        if isinstance(self.path, Url):  # so that a restored object is fetched anew
+            cache.forget(self._content_key)
+            _mapped.pop(self, None)
+        return damaged(self.path, reason)
+
+    def header(self) -> Document:
+        """What the shard says about itself: a copy of its catalog records."""
+        with parsing(self.commit.path):
+            text = PlainRows(self, _BYTE, *self.entry["header"])[:].tobytes()
+            return dict(json.loads(text))
+
+    def check_whole(self) -> None:
+        """Verify the whole file, or the one to which compaction has moved its episodes."""
+        try:
+            self.check(np.array([0]), np.array([self.size]))
+        except MissingShard:
+            self._successor[0].check_whole()
+        _mapped.pop(self, None)
 
     def check(self, starts: Array, ends: Array) -> None:
         """Verify the blocks that overlap these byte ranges."""
         first = self._block_ends.searchsorted(starts, side="right")
         last = self._block_ends.searchsorted(ends, side="left")
         blocks = first if (first == last).all() else ranges(first, (last - first + 1).clip(min=0))
-        with parsing(self._commit.path):
+        with parsing(self.commit.path):
             blocks = blocks[self._unchecked[blocks]]
         if len(blocks):
             view = memoryview(self.data())
-            for block in np.unique(blocks).tolist():
+            for block in sorted(set(blocks.tolist())):
                 start = int(self._block_ends[block - 1]) if block else 0
                 end, checksum = self._blocks[block].item()
                 if xxh3_64_intdigest(view[start:end]) != checksum:
-                    raise damaged(self.path, f"bytes {start} to {end} do not match their checksum")
+                    raise self._damaged(f"bytes {start} to {end} do not match their checksum")
                 self._unchecked[block] = False
 
     def is_checked(self, start: int, end: int) -> bool:
@@ -129,7 +203,7 @@ class Shard:
         return not self._unchecked[first : last + 1].any()
 
 
-def read_shards(root: Path, commits: Iterable[Record]) -> list[Shard]:
+def read_shards(root: Location, commits: Iterable[Record]) -> list[Shard]:
     shards = []
     for commit in commits:
         with parsing(commit.path):
@@ -143,70 +217,3 @@ def read_shards(root: Path, commits: Iterable[Record]) -> list[Shard]:
                     raise ValueError("the episodes' lengths do not fit the shard")
         shards += own
     return shards
-
-
-class PlainRows:
-    """A contiguous array in a shard. Indexing it gives a verified copy."""
-
-    def __init__(self, shard: Shard, spec: Spec, offset: int, count: int) -> None:
-        self._shard, self._spec, self._offset, self._count = shard, spec, offset, count
-        self._row_bytes = spec.row_bytes
-        self._end = offset + count * self._row_bytes
-        if not 0 <= offset <= self._end <= shard.size:
-            raise ValueError("a column lies outside the shard")
-        self._is_checked = offset == self._end
-
-    def __len__(self) -> int:
-        return self._count
-
-    def _span(self, index: slice | Array) -> range | None:
-        """The rows from first to last, unless `index` is too thinly spread to check them all."""
-        if isinstance(index, slice):
-            return range(*index.indices(self._count))
-        span = range(int(index.min(initial=self._count)), int(index.max(initial=0)) + 1)
-        return span if len(span) <= 4 * len(index) else None
-
-    def view(self, index: slice | Array) -> Array:
-        """The whole array, mapped, of which only the rows at `index` may be used."""
-        if not self._is_checked:
-            rows = self._span(index)
-            if rows is None:
-                starts, size = np.asarray(index) * self._row_bytes, self._row_bytes
-            else:
-                starts, size = np.array([rows.start * self._row_bytes]), len(rows) * self._row_bytes
-            self._shard.check(starts + self._offset, starts + (self._offset + size))
-            self._is_checked = self._shard.is_checked(self._offset, self._end)
-        _, dtype, shape = self._spec
-        return np.ndarray((self._count, *shape), dtype, self._shard.data(), self._offset)
-
-    def __getitem__(self, index: slice | Array) -> Array:
-        array = self.view(index)
-        return array[index].copy() if isinstance(index, slice) else array.take(index, axis=0)
-
-
-class PackedRows:
-    """Byte strings in a shard, found through a (start, size) pair each."""
-
-    def __init__(self, shard: Shard, offset: int, spans: PlainRows) -> None:
-        self._shard, self._offset, self._spans = shard, offset, spans
-        self._is_checked = False
-
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    @cached_property
-    def _bounds(self) -> tuple[Array, Array, int, int]:
-        """Each row's first byte and end in the file, and those of the whole column."""
-        spans = self._spans[:]
-        starts = spans[:, 0] + self._offset
-        ends = starts + spans[:, 1]
-        return starts, ends, int(starts.min()), int(ends.max())
-
-    def __getitem__(self, index: slice | Array) -> list[bytes]:
-        all_starts, all_ends, first, last = self._bounds
-        starts, ends = all_starts[index], all_ends[index]
-        if not self._is_checked:
-            self._shard.check(starts, ends)
-            self._is_checked = self._shard.is_checked(first, last)
-        data = self._shard.data()
-        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

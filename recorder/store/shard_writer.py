@@ -6,9 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import h5py
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
@@ -20,6 +19,10 @@ from recorder.store import catalog, files
 from recorder.store.agents import read_agent
 from recorder.store.shard import BLOCK_DTYPE
 from recorder.store.table import GAME, episode_id
+from recorder.store.urls import Location
+
+if TYPE_CHECKING:
+    import h5py
 
 _ZSTANDARD_FILTER = 32015
 _BLOCK_BYTES = 1 << 16
@@ -45,11 +48,12 @@ class Written(NamedTuple):
 
 
 def write_shard(
-    root: Path,
+    root: Location,
     scratch: Path,
     episodes: Array,
     columns: Mapping[str, Callable[[], Column]],
     agent: int = GAME,
+    tag: str = "",
 ) -> Written:
     """Put `episodes` into a file. They join the dataset when `commit_shards` is called.
 
@@ -59,31 +63,37 @@ def write_shard(
         episodes: (E,) of EPISODE_DTYPE.
         columns: For each name, a function that gives the Column. One is in memory at a time.
         agent: The key of the agent whose episodes these are.
+        tag: Hex digits that set the file apart from another that begins with the same episode.
     """
+    import h5py  # not at the top, since readers have no use for it
+
     name = episode_id(int(episodes["recording"][0]), int(episodes["counter"][0]))
-    name += "" if agent == GAME else f"-{agent:016x}"
-    with files.publishing(root / "shards" / f"{name}.h5", scratch) as temporary:
+    name += ("" if agent == GAME else f"-{agent:016x}") + (tag and f"-{tag}")
+    path = root / "shards" / f"{name}.h5"
+    with files.publishing(path, scratch) as temporary:
+        header = json.dumps(_header(root, episodes, agent)).encode()
         # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
         options = {"libver": ("v110", "v110"), "alignment_interval": 16, "locking": False}
         with _open_shard, h5py.File(temporary, "w", **options) as file:
             shard = _ShardFile(file, columns)
             layout = {n: entry for n, get in columns.items() if (entry := shard.add(n, get()))}
-            file["header"] = np.bytes_(json.dumps(_header(root, episodes, agent)).encode())
+            header_offset = shard.add_array("header", np.array(header))
             file["episodes"] = episodes
         blocks = _checksum_blocks(temporary, shard.edges)
-    if blocks["end"][-1] >= _LARGE_SHARD_BYTES:
-        files.drop_from_cache(root / "shards" / f"{name}.h5")
+    if blocks["end"][-1] >= _LARGE_SHARD_BYTES and isinstance(path, Path):
+        files.drop_from_cache(path)
     entry = {
         "file": f"{name}.h5",
         "agent": None if agent == GAME else f"{agent:016x}",
         "episodes": len(episodes),
         "blocks": len(blocks),
+        "header": [header_offset, len(header)],
         "columns": layout,
     }
     return Written(entry, episodes.tobytes() + blocks.tobytes())
 
 
-def _header(root: Path, episodes: Array, agent: int) -> Document:
+def _header(root: Location, episodes: Array, agent: int) -> Document:
     """What lets a shard describe itself."""
     names = (f"recording-{own:016x}" for own in np.unique(episodes["recording"]).tolist())
     return {
@@ -95,17 +105,18 @@ def _header(root: Path, episodes: Array, agent: int) -> Document:
     }
 
 
-def commit_shards(root: Path, shards: Sequence[Written]) -> None:
+def commit_shards(root: Location, shards: Sequence[Written], **details: Any) -> None:
     """Add shards to the dataset in one step, so that a game never appears without its agents."""
     name = shards[0].entry["file"].removesuffix(".h5")
     entries, payloads = zip(*shards, strict=True)
-    catalog.write_record(root, f"commit-{name}", {"shards": entries}, b"".join(payloads))
+    document = {"shards": entries, **details}
+    catalog.write_record(root, f"commit-{name}", document, b"".join(payloads))
 
 
 class _ShardFile:
     """Adds columns to an open HDF5 file, and notes the byte ranges at which they land."""
 
-    def __init__(self, file: h5py.File, names: Iterable[str]) -> None:
+    def __init__(self, file: "h5py.File", names: Iterable[str]) -> None:
         self._file = file
         self._parents = {n[:end] for n in names for end, char in enumerate(n) if char == "/"}
         self.edges = {0}
@@ -123,18 +134,18 @@ class _ShardFile:
             add = self._add_frames if spec.encoding == "zstd" else self._add_text
             entry["offset"], spans = add(path, column)
             entry["bytes"] = int(spans[:, 1].sum())
-            entry["spans"] = self._add_array(f"spans/{path}", spans)
+            entry["spans"] = self.add_array(f"spans/{path}", spans)
         if present is not None:
             runs = np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2)
-            entry["present"] = [self._add_array(f"present/{path}", runs), len(runs)]
+            entry["present"] = [self.add_array(f"present/{path}", runs), len(runs)]
         return entry
 
-    def _note(self, dataset: h5py.Dataset) -> int:
+    def _note(self, dataset: "h5py.Dataset") -> int:
         offset: int = dataset.id.get_offset() or 0
         self.edges.update((offset, offset + dataset.nbytes))
         return offset
 
-    def _add_array(self, path: str, array: Array) -> int:
+    def add_array(self, path: str, array: Array) -> int:
         return self._note(self._file.create_dataset(path, data=array))
 
     def _add_plain(self, path: str, column: Column) -> tuple[int, int]:
@@ -148,7 +159,7 @@ class _ShardFile:
     def _add_text(self, path: str, column: Column) -> tuple[int, Array]:
         blobs = column.values[:]
         sizes = np.fromiter(map(len, blobs), np.int64, len(blobs))
-        offset = self._add_array(path, np.frombuffer(b"".join(blobs), np.uint8))
+        offset = self.add_array(path, np.frombuffer(b"".join(blobs), np.uint8))
         self._file[path].attrs["encoding"] = np.bytes_(column.spec.encoding)
         return offset, np.stack([starts_of(sizes)[:-1], sizes], axis=1)
 

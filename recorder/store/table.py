@@ -63,3 +63,8 @@ def row_starts(lengths: Array, axis: Axis) -> Array:
 
 def episode_id(recording: int, counter: int) -> str:
     return f"{recording:016x}-{counter}"
+
+
+def join_episodes(episodes: list[Array]) -> Array:
+    # Joined as bytes, since NumPy copies structured arrays one field at a time.
+    return np.frombuffer(b"".join(part.view(np.uint8).data for part in episodes), EPISODE_DTYPE)

@@ -1,0 +1,49 @@
+"""Adding a finished piece of work to a dataset whole, and only once however often it is done."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from xxhash import xxh3_128_hexdigest
+
+from recorder.store import catalog, files
+from recorder.store.shard import read_shards
+from recorder.store.snapshot import Snapshot
+from recorder.store.urls import Location
+
+TASK_PREFIX = "commit-task-"
+
+
+def _commit_name(key: str) -> str:
+    return TASK_PREFIX + xxh3_128_hexdigest(key.encode())
+
+
+def is_delivered(root: Location, key: str) -> bool:
+    records, name = catalog.read_catalog(root), _commit_name(key)
+    return name in records.records or name in records.replaced
+
+
+def deliver(source: Path, root: Location, key: str) -> None:
+    """Commit the sealed, single-agent dataset `source` to `root`, unless `key` is there already."""
+    own, name = Snapshot(source), _commit_name(key)
+    assert own.spaces is not None
+    catalog.create_dataset(root)
+    catalog.declare_spaces(root, own.spaces)
+    for record in own.recordings:
+        document = {**record, "journal_elsewhere": True}
+        catalog.write_record(root, f"recording-{record['id']}", document)
+    shards = [shard for table in own.shards.values() for shard in table]
+    for shard in shards:
+        with files.publishing(root / "shards" / shard.path.name) as temporary:
+            shutil.copyfile(source / "shards" / shard.path.name, temporary)
+    document = {"shards": [shard.entry for shard in shards]}
+    payload = b"".join(table[0].commit.payload for table in own.shards.values())
+    with suppress(FileExistsError):
+        catalog.write_record(root, name, document, payload, replace=False)
+    # Only the catalog knows who won: an upload that was sent twice finds its own first copy.
+    held = read_shards(root, catalog.read_catalog(root).commits)
+    if not any(
+        (shard.episodes["recording"] == own.episodes["recording"][0]).any() for shard in held
+    ):
+        for shard in shards:
+            (root / "shards" / shard.path.name).unlink(missing_ok=True)
