@@ -209,7 +209,7 @@ def to_tree(columns: Columns, root: str) -> Tree:
     """The read-only tree under `root`. A leaf that is absent on some rows is a masked array."""
     leaves = {name: _decoded(column) for name, column in columns.items()}
     return build(
-        outline(leaves).get(root, Branch()), leaves, lambda node: _as_objects(node, leaves)
+        outline(leaves).get(root, Branch()), leaves, lambda node: as_objects(node, leaves)
     )
 
 
@@ -219,10 +219,10 @@ def _decoded(column: Column) -> Array:
         return read_only(values)
     filled = blank(column.spec, len(column.present))
     filled[column.present] = values
-    return _masked(filled, column.present)
+    return masked(filled, column.present)
 
 
-def _masked(values: Array, present: Array) -> Array:
+def masked(values: Array, present: Array) -> Array:
     mask = np.empty(values.shape, bool)
     mask.T[...] = ~present
     return np.ma.MaskedArray(read_only(values), read_only(mask))
@@ -231,13 +231,13 @@ def _masked(values: Array, present: Array) -> Array:
 _ABSENT = object()
 
 
-def _as_objects(node: Branch, leaves: dict[str, Array]) -> Array:
+def as_objects(node: Branch, leaves: dict[str, Array]) -> Array:
     """One object a row, for a key that holds a dict on some rows and a value on others."""
     assert node.own is not None
     rows = [_row(node, leaves, row) for row in range(len(leaves[node.own]))]
     present = np.array([row is not _ABSENT for row in rows])
     values = object_array(None if row is _ABSENT else row for row in rows)
-    return read_only(values) if present.all() else _masked(values, present)
+    return read_only(values) if present.all() else masked(values, present)
 
 
 def _row(node: Branch | str, leaves: dict[str, Array], row: int) -> Any:
