@@ -1,7 +1,9 @@
 """Where an importer puts whole episodes, many at a time, on their way into a new dataset."""
 
 import math
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,19 +29,36 @@ from recorder.core.values import NUMERIC_KINDS, Array, Tree, object_array, to_js
 from recorder.store import catalog
 from recorder.store.builder import Lot, add_lots, join_column
 from recorder.store.recording import describe_recording
-from recorder.store.table import EPISODE_DTYPE, join_episodes
+from recorder.store.table import EPISODE_DTYPE, episode_id, join_episodes
 
 SHARD_BYTES = 1 << 26
+
+
+class Named(dict[str, Any]):
+    """Stands in for a tree: its leaves, by their column names."""
+
+
+@dataclass
+class Sparse:
+    """A leaf of infos or extras. `values` has only the rows at which `present` is set."""
+
+    values: Any
+    present: Array
 
 
 class Sink:
     """Call `begin` once, and then `add` for each lot of episodes."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
         self._waiting: list[tuple[Array, Columns]] = []
         self._waiting_bytes = 0
+        self._recording = secrets.randbits(64)
         self.episodes = self.steps = 0
+
+    def episode_id(self, number: int) -> str:
+        """The id that an episode has, or will have, by its place in the order of adding."""
+        return episode_id(self._recording, number)
 
     def begin(
         self,
@@ -51,10 +70,9 @@ class Sink:
         """`env` has the form that `describe_env` gives."""
         spaces = {"observations": observation_space, "actions": action_space}
         self._codecs = {name: make_codec(name, space) for name, space in spaces.items()}
-        catalog.declare_spaces(self._root, {n: space_to_json(s) for n, s in spaces.items()})
-        record = describe_recording(metadata, env)
-        catalog.write_record(self._root, f"recording-{record['id']}", record)
-        self._recording = int(record["id"], 16)
+        catalog.declare_spaces(self.root, {n: space_to_json(s) for n, s in spaces.items()})
+        record = describe_recording(metadata, env) | {"id": f"{self._recording:016x}"}
+        catalog.write_record(self.root, f"recording-{record['id']}", record)
 
     def add(
         self,
@@ -121,7 +139,7 @@ class Sink:
         if raw_bytes >= SHARD_BYTES // 4:  # worth a shard, and not worth another copy
             self.finish()
             given = {name: partial(columns.__getitem__, name) for name in columns}
-            add_lots(self._root, [Lot(episodes, given)])
+            add_lots(self.root, [Lot(episodes, given)])
             return
         columns = {name: c._replace(values=c.values[:]) for name, c in columns.items()}
         self._waiting.append((episodes, columns))
@@ -135,7 +153,7 @@ class Sink:
             self._waiting, self._waiting_bytes = [], 0
             names = dict.fromkeys(name for _, columns in waiting for name in columns)
             episodes = join_episodes([episodes for episodes, _ in waiting])
-            add_lots(self._root, [Lot(episodes, {n: partial(_joined, n, waiting) for n in names})])
+            add_lots(self.root, [Lot(episodes, {n: partial(_joined, n, waiting) for n in names})])
 
 
 def _held_bytes(column: Column) -> int:
@@ -174,7 +192,9 @@ def _numeric_column(name: str, leaf: Any, rows: int, dtype: np.dtype[Any]) -> Co
 
 
 def _leaves(name: str, tree: Tree) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, Mapping | tuple):
+    if isinstance(tree, Named):
+        yield from tree.items()
+    elif isinstance(tree, Mapping | tuple):
         keys = tree if isinstance(tree, Mapping) else map(Position, range(len(tree)))
         for key, item in zip(
             keys, tree.values() if isinstance(tree, Mapping) else tree, strict=True
@@ -209,11 +229,24 @@ def _space_columns(codec: Codec, tree: Tree, rows: int) -> Columns:
 def _free_columns(root: str, tree: Tree, rows: int) -> Columns:
     columns = {}
     for name, leaf in _leaves(root, tree or {}):
-        if _is_numeric(leaf):
+        if isinstance(leaf, Sparse):
+            columns.update(_sparse_columns(name, leaf.values, leaf.present))
+        elif _is_numeric(leaf):
             columns[name] = _numeric_column(name, leaf, rows, leaf.dtype)
         else:
             columns.update(freeform.from_batch(name, leaf, rows))
     return columns
+
+
+def _sparse_columns(name: str, values: Any, present: Array) -> Columns:
+    if not present.any():
+        return {}
+    if _is_numeric(values):
+        column = _numeric_column(name, values, int(present.sum()), values.dtype)
+        return {name: column._replace(present=present)}
+    items = np.empty(len(present), object)
+    items[present] = object_array(values[:])
+    return freeform.from_batch(name, items, len(present), present)
 
 
 def _start_column(name: str, values: Sequence[Any]) -> Columns:
