@@ -123,11 +123,11 @@ def _job(kind: Any, is_torch: bool, tape: list[SimpleNamespace], calls: int) -> 
     return job
 
 
-def adapters(size: int, calls: int, options: Options) -> list[Row]:
+def adapters(size: int, calls: int, repeats: int, options: Options) -> list[Row]:
     kinds = _KINDS if options.only_ours else {**_KINDS, "vector": (_Vector, False)}
     tape = _tape(size)
     jobs = {name: _job(*kind, tape, options.scale(calls)) for name, kind in kinds.items()}
-    runs = interleave(jobs, 1 + options.repeats(3))  # The first round warms up.
+    runs = interleave(jobs, 1 + options.repeats(repeats))  # The first round warms up.
     micros = {name: statistics.median(values[1:]) for name, values in runs.items()}
     note = (
         "The peer is our own Gymnasium vector path in same-step mode, on the same values as NumPy "
@@ -141,4 +141,4 @@ def adapters(size: int, calls: int, options: Options) -> list[Row]:
     ]
 
 
-CASES = {"64-envs": partial(adapters, 64, 1500), "4096-envs": partial(adapters, 4096, 100)}
+CASES = {"64-envs": partial(adapters, 64, 1500, 5), "4096-envs": partial(adapters, 4096, 100, 3)}

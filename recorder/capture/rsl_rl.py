@@ -131,7 +131,7 @@ class RecordedRslRlEnv(RecordedSimulator):
         truncated = dones & self._flag("time_outs", extras["time_outs"])
         terminated = dones ^ truncated
         # UniLab's adapter and older Isaac Lab's set `time_outs` even where the env terminated.
-        if truncated.any() and (beneath := self._terminated_beneath()) is not None:
+        if (beneath := self._terminated_beneath()) is not None and truncated.any():
             terminated |= truncated & self._flag("terminated", beneath)
         return terminated, truncated
 
@@ -155,4 +155,7 @@ class RecordedRslRlEnv(RecordedSimulator):
         return true_finals(finals, observations), known
 
     def _flag(self, name: str, flags: Any) -> Array:
-        return flag_array(name, to_host(flags), self._feed.size)
+        flags = to_host(flags)
+        if type(flags) is np.ndarray:
+            flags = flags.astype(bool, copy=False)  # `dones` are often integers
+        return flag_array(name, flags, self._feed.size)

@@ -1,6 +1,7 @@
 """The recording of a batched simulator, whatever the API that its arrays came through."""
 
 import os
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -23,10 +24,10 @@ def to_host(tree: Tree) -> Tree:
     """Plain dicts of NumPy arrays, at one transfer a tensor. They may share memory with `tree`."""
     if type(tree) is np.ndarray:
         return tree
+    if (torch := sys.modules.get("torch")) and isinstance(tree, torch.Tensor):
+        return to_numpy(tree)
     if freeform.is_mapping(tree):
         return {key: to_host(value) for key, value in tree.items()}
-    if hasattr(tree, "data_ptr"):
-        return to_numpy(tree)
     return tuple(map(to_host, tree)) if type(tree) is tuple else tree
 
 
