@@ -97,6 +97,7 @@ class AECFollower(GameFollower):
             if self._seen_finished:
                 self._seen_finished.clear()
             self._pay_out(env.rewards)
+            game.settle()
         except BaseException:
             self.abandon()
             raise
@@ -104,7 +105,7 @@ class AECFollower(GameFollower):
     def _pay_out(self, rewards: Any) -> None:
         for agent, reward in rewards.items():
             if reward:
-                self.pay(agent, reward)
+                self.game.pay(self.playing.get(agent) or self.name(agent), reward)
 
     def _dead_step(self, action: Any, agent: Any, terminated: Any, truncated: Any) -> None:
         env = self.env
@@ -119,6 +120,7 @@ class AECFollower(GameFollower):
                 self.begin(None, None)
             elif len(env.agents):
                 self._pay_out(env.rewards)
+                self.game.settle()
             else:
                 super().end()
         except BaseException:

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 from recorder.capture.undisturbed import ask_undisturbed
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
+from recorder.store.agents import storable_name
 from recorder.store.game_stream import GameStream
 from recorder.store.recording import Recording
 
@@ -31,10 +31,10 @@ class Roster:
             if self._spaces[name] == spaces:
                 self._spaces[name] = spaces  # the same objects compare at once next time
                 return name
-        name, number = _storable(agent), 1
+        name, number = storable_name(agent), 1
         while name in self._spaces:
             number += 1
-            name = f"{_storable(agent)}#{number}"
+            name = f"{storable_name(agent)}#{number}"
         if names:
             warnings.warn(
                 f"The spaces of agent {agent} have changed, so it is now stored as {name!r}.",
@@ -44,15 +44,8 @@ class Roster:
         self._spaces[name] = spaces
         return name
 
-    def spaces_of(self, name: Any, _first_observation: Any) -> tuple[Space, Space]:
+    def spaces_of(self, name: Any) -> tuple[Space, Space]:
         return self._spaces[name]
-
-
-def _storable(agent: Any) -> Any:
-    """Text, integers and tuples of them stay as they are. Any other id becomes text."""
-    if isinstance(agent, tuple):
-        return tuple(map(_storable, agent))
-    return int(agent) if isinstance(agent, Integral) else str(agent)
 
 
 class GameFollower:
@@ -63,7 +56,6 @@ class GameFollower:
         self.game: Any = None
         self.playing: dict[Any, Any] = {}  # the name of each agent that has joined and not ended
         self.ended: dict[Any, Any] = {}
-        self.owed: dict[Any, Any] = {}  # rewards of agents that have not been observed yet
         self.extras: Any = None
         self.has_state = False
         self._states_to_guard: float = _GUARDED_STATES
@@ -83,7 +75,7 @@ class GameFollower:
         raise NotImplementedError
 
     def begin(self, seed: int | None, options: Any) -> None:
-        self.playing, self.ended, self.owed, self.extras = {}, {}, {}, None
+        self.playing, self.ended, self.extras = {}, {}, None
         state = self.state()
         self.has_state = state is not None
         self.game = self._games.begin(seed=seed, options=options, state=state)
@@ -108,16 +100,13 @@ class GameFollower:
         return {"action_mask": info["action_mask"]} if has_mask else None
 
     def join(self, agent: Any, observation: Any, info: Any) -> None:
-        # For an agent that has ended, the game refuses its old name.
-        name = self.ended[agent] if agent in self.ended else self._roster.name(agent)
-        self.game.observe(name, observation, self.kept(info), self.owed.pop(agent, 0.0))
+        name = self.name(agent)
+        self.game.observe(name, observation, self.kept(info))
         self.playing[agent] = name
 
-    def pay(self, agent: Any, reward: Any) -> None:
-        if (name := self.playing.get(agent, self.ended.get(agent))) is not None:
-            self.game.pay(name, reward)
-        else:
-            self.owed[agent] = self.owed.get(agent, 0) + reward
+    def name(self, agent: Any) -> Any:
+        name = self.playing.get(agent, self.ended.get(agent))
+        return self._roster.name(agent) if name is None else name
 
     def leave(self, agent: Any, terminated: Any, truncated: Any) -> None:
         name = self.ended[agent] = self.playing.pop(agent)
@@ -128,12 +117,6 @@ class GameFollower:
         game, self.game = self.game, None
         if game is not None:
             game.end()
-            if self.owed:
-                warnings.warn(
-                    f"The rewards {self.owed} are not stored: the env gave those agents no "
-                    "observation.",
-                    stacklevel=2,
-                )
 
     def abandon(self) -> None:
         """After an error the env may have moved on without us, so no further step can follow."""

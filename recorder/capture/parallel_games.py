@@ -72,7 +72,7 @@ class ParallelFollower(GameFollower):
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
     ) -> None:
         playing, observe, keeps_infos = self.playing, self.game.observe, self.keeps_infos
-        if playing.keys() != observations.keys() or len(rewards) > len(playing):
+        if not playing.keys() == observations.keys() >= rewards.keys():
             self._take_irregular(observations, rewards, terminations, truncations, infos)
         else:
             for agent, name in playing.items():
@@ -84,6 +84,7 @@ class ParallelFollower(GameFollower):
                 flags = terminations.get(agent, False), truncations.get(agent, False)
                 if any(flags):
                     self.leave(agent, *flags)
+        self.game.settle()
         agents = self.env.agents
         if not len(agents) or (not playing and all(agent in self.ended for agent in agents)):
             self.end()
@@ -94,8 +95,8 @@ class ParallelFollower(GameFollower):
         """Agents have joined or lack an observation, or the dicts have keys that are no agents."""
         present = set(self.env.agents)
         for agent, reward in rewards.items():
-            if reward and (agent in present or agent in terminations or agent in self.playing):
-                self.pay(agent, reward)
+            if reward and (agent in present or agent in terminations or self._is_agent(agent)):
+                self.game.pay(self.name(agent), reward)
         for agent, observation in observations.items():
             has_flag = terminations.get(agent) or truncations.get(agent)
             if (name := self.playing.get(agent)) is not None:
@@ -103,7 +104,7 @@ class ParallelFollower(GameFollower):
             elif agent in self.ended:
                 if agent in present and not has_flag:
                     self.join(agent, observation, None)
-            elif agent in present or has_flag or agent in self.owed:
+            elif agent in present or has_flag or (rewards.get(agent) and self._is_agent(agent)):
                 self.join(agent, observation, infos.get(agent))
 
     def attach(self, outputs: dict[str, Any]) -> None:
@@ -115,7 +116,7 @@ class ParallelFollower(GameFollower):
                     f"{type(values).__name__}."
                 )
             for agent, value in values.items():
-                if agent not in self.playing and not self._is_agent(agent):
+                if not self._is_agent(agent):
                     raise ContractError(
                         f"{key} must be a dict by agent, but {agent!r} is none of "
                         f"{list(self.playing)}."
@@ -127,4 +128,5 @@ class ParallelFollower(GameFollower):
         self.extras = extras or None
 
     def _is_agent(self, agent: Any) -> bool:
-        return agent in self.ended or agent in getattr(self.env, "possible_agents", ())
+        has_joined = agent in self.playing or agent in self.ended
+        return has_joined or agent in getattr(self.env, "possible_agents", ())

@@ -1,11 +1,7 @@
 """PettingZoo wrappers that record. Import this only once PettingZoo itself is in use."""
 
-import atexit
 import os
-import threading
-import weakref
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
@@ -15,10 +11,9 @@ from recorder.capture.aec_games import AECFollower
 from recorder.capture.game_follower import GameFollower
 from recorder.capture.parallel_games import ParallelFollower
 from recorder.capture.provenance import describe_env
-from recorder.core.errors import ContractError, RecorderError
+from recorder.core.errors import ContractError
+from recorder.store.game_stream import end_if_unclosed
 from recorder.store.recording import Recording
-
-_wrappers: "weakref.WeakSet[_RecordedGames]" = weakref.WeakSet()
 
 
 class _RecordedGames(Adapter):
@@ -27,7 +22,6 @@ class _RecordedGames(Adapter):
     env: Any
     _follower: Any
     _follower_class: type[GameFollower]
-    _thread: int | None = None
 
     def __init__(
         self,
@@ -47,7 +41,7 @@ class _RecordedGames(Adapter):
         except BaseException:
             self._recording.close()
             raise
-        _wrappers.add(self)
+        end_if_unclosed(self, self._follower.end)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "env" or name.startswith("_") or hasattr(type(self), name):
@@ -56,7 +50,6 @@ class _RecordedGames(Adapter):
             setattr(self.env, name, value)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._thread = threading.get_ident()
         return self._follower.reset(seed, options)
 
     def _attach(self, outputs: dict[str, Any]) -> None:
@@ -70,15 +63,6 @@ class _RecordedGames(Adapter):
                 self._recording.close()
         finally:
             self.env.close()
-
-    def _end_unclosed_game(self) -> None:
-        # The collector can run in the recording's own threads, in the middle of a write.
-        if self._thread == threading.get_ident():
-            with suppress(RecorderError):
-                self._follower.end()
-
-    def __del__(self) -> None:
-        self._end_unclosed_game()
 
 
 class RecordedParallelEnv(_RecordedGames, BaseParallelWrapper):  # type: ignore[misc]
@@ -105,9 +89,3 @@ class RecordedAECEnv(_RecordedGames, BaseWrapper):  # type: ignore[misc]
 
     def __str__(self) -> str:
         return str(self.env)
-
-
-@atexit.register  # after the recordings' own hook, so it runs before that one
-def _end_unclosed_games() -> None:
-    for wrapper in list(_wrappers):
-        wrapper._end_unclosed_game()

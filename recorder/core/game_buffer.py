@@ -11,6 +11,7 @@ from recorder.core.buffer import BatchBuffer, Format, Row, piece_of_rows, rows_a
 from recorder.core.columns import Columns, array_spec, new_column
 from recorder.core.pieces import FIRST, LANES_SPEC, Piece, interruption, lane_flags, sections_of
 
+_new = object.__new__
 _KEYS_SPEC = array_spec(np.dtype(np.uint64), ())
 _TICKS_SPEC = array_spec(np.dtype(np.int64), ())
 
@@ -34,15 +35,18 @@ class Venue(NamedTuple):
 
 
 class GameBuffer(BatchBuffer):
-    """A chain of moves, each (venue, is it the first, new states, agents' rows, is it the last).
+    """A chain of moves, each (venue, new states, agents' rows, is it the last).
 
+    A game's first move has two states, the one before it too.
     Rows are sorted by game and agent, and stacked into columns, only when they are spilled.
     """
 
     __slots__ = ()
 
-    def add(self, *move: Any) -> "GameBuffer":
-        return GameBuffer((self._last, move), self._length + 1)
+    def add_move(self, move: tuple[Any, ...]) -> "GameBuffer":
+        buffer = _new(GameBuffer)
+        buffer._last, buffer._length = (self._last, move), self._length + 1
+        return buffer
 
     def _continued(self) -> "GameBuffer":
         return GameBuffer()
@@ -55,13 +59,13 @@ class GameBuffer(BatchBuffer):
 
 
 def _game_pieces(moves: Sequence[Any]) -> list[Piece]:
-    (lane, starts), is_first, *_ = moves[0]
-    states = [state for move in moves for state in move[2]]
+    (lane, starts), is_first = moves[0][0], len(moves[0][1]) == 2
+    states = [state for move in moves for state in move[1]]
     pieces = [_state_piece(states, starts if is_first else None)] if states else []
     by_agent: dict[Agent, list[Row]] = {}
     endings: dict[Agent, int] = {}
     for move in moves:
-        for agent, row, ending in move[3]:
+        for agent, row, ending in move[2]:
             if agent in by_agent:
                 by_agent[agent].append(row)
             else:
@@ -78,7 +82,7 @@ def _game_pieces(moves: Sequence[Any]) -> list[Piece]:
         for count, _, sections in pieces:
             lanes = struct.pack("<I", lane) * count
             sections.append(("lanes", 0, new_column((LANES_SPEC, lanes, None))))
-    if moves[-1][4]:
+    if moves[-1][3]:
         pieces.append(interruption(np.array([lane])))
     return pieces
 

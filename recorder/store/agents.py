@@ -1,5 +1,6 @@
 """Agents: their keys and records, and a game's rows divided among them."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ from recorder.store import catalog, files
 from recorder.store.journal_table import JournalTable
 from recorder.store.table import GAME
 from recorder.store.urls import Location
+
+
+def storable_name(agent: Any) -> Any:
+    """Text, integers and tuples of them stay as they are. Any other id becomes text."""
+    if isinstance(agent, tuple):
+        return tuple(map(storable_name, agent))
+    return int(agent) if isinstance(agent, Integral) else str(agent)
 
 
 def agent_key(name: Any) -> int:

@@ -14,7 +14,8 @@ from recorder.core.pieces import Piece, interruption
 from recorder.core.spaces import Space, infer_space, space_from_json, space_to_json
 from recorder.core.values import Tree
 from recorder.store import catalog
-from recorder.store.game_stream import GameStream, RunningGame
+from recorder.store.game_stream import end_if_unclosed
+from recorder.store.game_writer import GameLanes, GameWriter
 from recorder.store.recording import Recording
 from recorder.store.rollout_check import check_rollout, rollout_spaces
 from recorder.store.rollout_fields import read_rollout
@@ -25,26 +26,35 @@ class Writer:
     """Appends episodes to the dataset at `path`, which it creates if need be.
 
     A space that is not given is the dataset's, or else is inferred from the first episode.
+    For multi-agent games, give each as a plain dict of spaces by agent.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
-        observation_space: Space | None = None,
-        action_space: Space | None = None,
+        observation_space: Space | dict[Any, Space] | None = None,
+        action_space: Space | dict[Any, Space] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        self._given = observation_space, action_space
+        given: Any = observation_space, action_space
+        by_agent = [isinstance(space, dict) for space in given if space is not None]
+        if any(by_agent) and not all(by_agent):
+            raise ContractError(
+                "A plain dict gives spaces by agent, so both must be one. For a single agent, use "
+                "gymnasium.spaces.Dict."
+            )
+        self._given: tuple[Any, Any] = (None, None) if any(by_agent) else given
         self._format: Format | None = None
         self._lock = threading.Lock()
         spaces = None
-        if observation_space is not None and action_space is not None:
-            spaces = observation_space, action_space
+        if all(space is not None for space in self._given):
+            spaces = self._given
             self._format = Format(*spaces)
         self._recording = Recording(self, path, spaces, metadata)
         self._rollouts = RolloutStream(self._recording)
-        self._games: GameStream | None = None
-        self._lanes: list[RunningGame] = []
+        self._games: GameLanes | None = None
+        if any(by_agent):
+            self._open_games(*(space or {} for space in given))
 
     def add(self, episode: Episode | EpisodeBuffer) -> None:
         """Store an episode. Once this returns, it survives a kill.
@@ -106,17 +116,21 @@ class Writer:
         seed: int | None = None,
         options: Mapping[str, Any] | None = None,
         state: Tree = None,
-    ) -> RunningGame:
-        """Begin a multi-agent game from each agent's first observation. Many may run at once."""
+    ) -> GameWriter:
+        """Begin a multi-agent game from its agents' first observations. Many may run at once."""
+        if any(space is not None for space in self._given):
+            raise ContractError(
+                "This Writer has the spaces of a single agent. For games, give them as plain dicts "
+                "by agent, or not at all."
+            )
         with self._lock:
-            if self._games is None:
-                self._games = GameStream(self._recording, lambda _, seen: (infer_space(seen), None))
-            lane = next((n for n, game in enumerate(self._lanes) if game.is_over), len(self._lanes))
-            game = self._games.begin(lane, seed, options, state)
-            self._lanes[lane : lane + 1] = [game]
-        for agent, observation in observations.items():
-            game.observe(agent, observation, (infos or {}).get(agent))
-        return game
+            games = self._games or self._open_games({}, {})
+        return GameWriter(games.start(observations, infos or {}, seed, options, state), games, self)
+
+    def _open_games(self, *spaces: Mapping[Any, Space]) -> GameLanes:
+        self._games = GameLanes(self._recording, *spaces)
+        end_if_unclosed(self, self._games.end_all)
+        return self._games
 
     def _choose_format(self, infer: Callable[[], tuple[Space, Space]]) -> Format:
         stored = catalog.read_spaces(self._recording.root)
@@ -150,6 +164,8 @@ class Writer:
 
     def close(self) -> None:
         """Move everything into shards. Closing twice is harmless."""
+        if self._games is not None:
+            self._games.end_all()
         self._recording.close()
 
     def __enter__(self) -> Self:
