@@ -10,6 +10,8 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 
+torch.set_num_threads(1)  # On tensors this small, more threads only wait for each other.
+
 
 class Ledger:
     """Each env's episodes, kept with plain loops. Arguments have a row an env."""

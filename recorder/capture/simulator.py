@@ -1,4 +1,4 @@
-"""What the wrappers of batched simulators share: they stand in for the env in every respect."""
+"""What the wrappers of batched simulators share."""
 
 import os
 import warnings
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from recorder.capture.adapter import Adapter
+from recorder.capture.adapter import StandIn
 from recorder.capture.autoreset import Mode, choose_mode
 from recorder.capture.provenance import describe_env
 from recorder.capture.simulator_feed import SimulatorFeed
@@ -21,10 +21,9 @@ from recorder.core.values import Array, Tree, numeric_array, to_numpy
 _SELECTORS = ("env_ids", "env_indices", "env_mask", "mask")
 
 
-class RecordedSimulator(Adapter):
-    """Attributes are read from the env and written to it, and `isinstance` sees the env's class."""
+class RecordedSimulator(StandIn):
+    """The info keys in `skipped` are not stored."""
 
-    env: Any
     _feed: SimulatorFeed
 
     def __init__(
@@ -42,30 +41,6 @@ class RecordedSimulator(Adapter):
         feed = SimulatorFeed(self, path, metadata, description, infos, skipped)
         self._keep(env=env, _feed=feed, _recording=feed.recording)
 
-    def _keep(self, **attributes: Any) -> None:
-        """Set attributes of the wrapper itself."""
-        for name, value in attributes.items():
-            object.__setattr__(self, name, value)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self.env.__class__
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "env"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.env, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(self.env, name)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._recording.__reduce__()
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.env!r}>"
-
     @contextmanager
     def _resetting(self, rows: Array | None = None) -> Iterator[None]:
         self._recording.check()
@@ -79,13 +54,6 @@ class RecordedSimulator(Adapter):
 
     def _attach(self, outputs: dict[str, Any]) -> None:
         self._feed.extras.update(freeform.from_batch("extras", outputs, self._feed.size))
-
-    def close(self) -> None:
-        try:
-            self._recording.close()
-        finally:
-            if hasattr(self.env, "close"):
-                self.env.close()
 
 
 def simulator_mode(given: Any, certain: Mode | None, declared: Any = "same_step") -> Mode:
