@@ -24,6 +24,8 @@ _EXIT_INTERRUPTED = 130
 @click.option(
     "--num-envs", type=_POSITIVE, default=1, metavar="N", help="Share the work among N envs."
 )
+@click.option("--workers", type=_POSITIVE, metavar="N", help="Share the work among N processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Make the run repeatable.")
 @click.option(
     "--policy",
@@ -57,6 +59,7 @@ def record(env_id: str, path: str, episodes: int | None, steps: int | None, **op
       recorder record CartPole-v1 runs/cartpole --episodes 100 --seed 0
       recorder record FrozenLake-v1 runs/lake --steps 5000 -k is_slippery=false
       recorder record Hopper-v5 runs/hopper --episodes 20 --policy my_agent:act
+      recorder record Hopper-v5 s3://lab/hopper --steps 1000000 --workers 8
     """
     if (episodes is None) == (steps is None):
         raise click.UsageError("give either --episodes or --steps, as in --episodes 100")
@@ -71,7 +74,9 @@ def record(env_id: str, path: str, episodes: int | None, steps: int | None, **op
                 env_id, path, episodes=episodes, steps=steps, progress=progress, **options
             )
     except KeyboardInterrupt:
-        click.echo("Interrupted. The episodes recorded so far are kept.", err=True)
+        in_tasks = (options["workers"] or 1) > 1 or options["scheduler"]
+        kept = "tasks finished" if in_tasks else "episodes recorded"
+        click.echo(f"Interrupted. The {kept} so far are kept.", err=True)
         sys.exit(_EXIT_INTERRUPTED)
     amount = f"{text.count(added.episodes, 'episode')} ({text.count(added.steps, 'step')})"
     click.echo(text.printable(f"Recorded {amount} of {env_id} in {path}"))

@@ -137,8 +137,8 @@ class Gatherer:
             if rows[-1] < end and (np.diff(rows) == 1).all():  # as in a pass over the dataset
                 start = int(rows[0]) - first
                 if (column := self.slice(table, start, start + len(rows))) is not None:
-                    present = ... if column.present is None else column.present
-                    yield all_places[present], column.values
+                    kept = ... if column.present is None else column.present
+                    yield all_places[kept], column.values
                 return
         labels = self._starts.searchsorted(rows, side="right")  # 0 for padding
         all_own = rows - self._starts[labels - 1]

@@ -36,7 +36,7 @@ def row_numbers(rows: Rows) -> Array:
 
 
 class Joined:
-    """`array` has the rows and at least one more. Its last row stays blank, so that one `take` also pads a batch.
+    """`array` has a last, spare row that stays blank, so that one `take` also pads a batch.
 
     `filled` says for each episode of the snapshot whether its rows have been copied in. A forked
     worker shares the array as it is. For a spawned one it moves into a file in memory.

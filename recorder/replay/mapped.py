@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,8 @@ class Mapped:
         addresses = bases + (flat - self._firsts[labels]) * size
         lowest = int(addresses.min())
         # Only the indexed rows of this view exist, and nothing else may be read from it.
-        first = np.frombuffer((ctypes.c_char * size).from_address(lowest), self._row)
+        lowest_row: Any = (ctypes.c_char * size).from_address(lowest)
+        first = np.frombuffer(lowest_row, self._row)
         memory = np.lib.stride_tricks.as_strided(first, (int(addresses.max()) - lowest + 1,), (1,))
         result: Array = memory[addresses - lowest].view(self._spec.dtype)
         return result.reshape(*numbers.shape, *self._spec.shape)

@@ -65,7 +65,7 @@ class Follower:
         for attempt in range(_ATTEMPTS, 0, -1):
             paths = segment_paths(self.folder)
             try:
-                return self._read(paths)
+                self._read(paths)
             except (FileNotFoundError, DamageError) as error:
                 # A writer renames and deletes segments, which can spoil a listing.
                 if attempt > 1 and segment_paths(self.folder) != paths:
@@ -73,7 +73,8 @@ class Follower:
                 if not isinstance(error, DamageError):
                     raise
                 self._on_damage(error)
-                return self._read_up_to_damage(paths)
+                self._read_up_to_damage(paths)
+            return
 
     def _read_up_to_damage(self, paths: list[Location]) -> None:
         """The episodes that were running there are left out, since they went on."""

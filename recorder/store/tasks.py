@@ -6,28 +6,24 @@ from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
 
+from recorder.core.values import Array
 from recorder.store import catalog, files
+from recorder.store.follower import committed_episodes
 from recorder.store.shard import read_shards
 from recorder.store.snapshot import Snapshot
+from recorder.store.table import join_episodes
 from recorder.store.urls import Location
 
 TASK_PREFIX = "commit-task-"
 
 
-def _commit_name(key: str) -> str:
-    return TASK_PREFIX + xxh3_128_hexdigest(key.encode())
+def deliver(source: Path, root: Location, key: str) -> Array:
+    """Commit the sealed, single-agent dataset `source` to `root`, unless `key` is there already.
 
-
-def is_delivered(root: Location, key: str) -> bool:
-    records, name = catalog.read_catalog(root), _commit_name(key)
-    return name in records.records or name in records.replaced
-
-
-def deliver(source: Path, root: Location, key: str) -> None:
-    """Commit the sealed, single-agent dataset `source` to `root`, unless `key` is there already."""
-    own, name = Snapshot(source), _commit_name(key)
+    Returns the episodes of the attempt that counts, or this one's if compaction has hidden that.
+    """
+    own, name = Snapshot(source), TASK_PREFIX + xxh3_128_hexdigest(key.encode())
     assert own.spaces is not None
-    catalog.create_dataset(root)
     catalog.declare_spaces(root, own.spaces)
     for record in own.recordings:
         document = {**record, "journal_elsewhere": True}
@@ -42,8 +38,9 @@ def deliver(source: Path, root: Location, key: str) -> None:
         catalog.write_record(root, name, document, payload, replace=False)
     # Only the catalog knows who won: an upload that was sent twice finds its own first copy.
     held = read_shards(root, catalog.read_catalog(root).commits)
-    if not any(
-        (shard.episodes["recording"] == own.episodes["recording"][0]).any() for shard in held
-    ):
-        for shard in shards:
-            (root / "shards" / shard.path.name).unlink(missing_ok=True)
+    if len(committed_episodes(held, int(own.episodes["recording"][0]))):
+        return own.episodes
+    for shard in shards:
+        (root / "shards" / shard.path.name).unlink(missing_ok=True)
+    winners = [shard.episodes for shard in held if shard.commit.path.name == name]
+    return join_episodes(winners) if winners else own.episodes
