@@ -15,7 +15,12 @@ _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrapper
 _TRUST = "pass trust=True (--trust)"
 # Installed packages that register their envs when they are imported.
 _ENV_PACKAGES = ("ale_py", "gymnasium_robotics", "minigrid")
-_INFO_WRAPPERS = ("DictInfoToList", "RecordEpisodeStatistics", "RecordVideo")
+_INFO_WRAPPERS = ("DictInfoToList", "RecordEpisodeStatistics", "RecordVideo", "VecMonitor")
+# These change no step, and would write over the user's files.
+_ONLOOKERS = (
+    "gymnasium.wrappers.rendering:RecordVideo",
+    "stable_baselines3.common.monitor:Monitor",
+)
 # Gymnasium's wrappers that take plain arguments and touch no file.
 _HARMLESS_WRAPPERS = frozenset(
     {
@@ -129,8 +134,8 @@ def _wrap(env: gym.Env[Any, Any], wrappers: list[Document], trust: bool) -> Rebu
         is_gymnasiums = str(entry_point).startswith("gymnasium.wrappers.")
         if built_in[:1] == [name]:  # the entry point has added it
             del built_in[0]
-        elif is_gymnasiums and name == "RecordVideo":
-            continue  # it changes no step, and would write over the user's videos
+        elif entry_point in _ONLOOKERS:
+            continue
         elif kwargs is None or (missing and name != "TimeLimit"):
             missing.append(name)  # one outside a missing one would get something else than it did
         elif is_gymnasiums and name in _HARMLESS_WRAPPERS:

@@ -107,9 +107,10 @@ class _Envs:
 
 
 def _refuse_native(description: Document | None) -> None:
-    if description and "num_envs" in description and description["class"] not in _WITH_SUB_ENVS:
+    name = str((description or {}).get("class"))
+    if name.endswith("VectorEnv") and name not in _WITH_SUB_ENVS:
         raise ReplayError(
-            f"{description['class']} steps its envs as one batch, so none can be replayed alone. "
+            f"{name} steps its envs as one batch, so none can be replayed alone. "
             "Gymnasium's sync and async vector envs can be."
         )
 
