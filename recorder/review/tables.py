@@ -66,10 +66,10 @@ def episode_table(
 
 
 def _seeds(ds: Dataset) -> Array:
-    return _start_values(ds, "starts/seed")
+    return start_values(ds, "starts/seed")
 
 
-def _start_values(ds: Dataset, name: str) -> Array:
+def start_values(ds: Dataset, name: str) -> Array:
     """(E,) objects, None where an episode has no such value."""
     if name not in ds._reader.names or not len(ds):
         return np.full(len(ds), None)
@@ -150,7 +150,7 @@ def _table(
         "agent": strict_json(one.agents[0]) if is_agent else None,
         **_outcome(one),
         "has_final_observation": has_final,
-        "initial_reward": strict_json(_start_values(one, "starts/reward")[0] or 0, str),
+        "initial_reward": strict_json(start_values(one, "starts/reward")[0] or 0, str),
         "leaves": names,
         "rows": list(rows.values()),
     }

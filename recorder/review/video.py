@@ -21,7 +21,10 @@ def write_gif(path: Path, frames: Iterable[Array], fps: float) -> None:
     with open(path, "wb") as file:
         for number, frame in enumerate(frames):
             rows, columns = _changed_region(before, frame)
-            image = Image.fromarray(frame[rows, columns]).quantize(256)
+            image = Image.fromarray(frame[rows, columns])
+            # The first is exact for up to 256 colours. For more, the second is far quicker.
+            exact, quick = Image.Quantize.MAXCOVERAGE, Image.Quantize.FASTOCTREE
+            image = image.quantize(256, exact if image.getcolors(256) else quick)
             if before is None:
                 file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
             ticks = round(delay * (number + 1)) - round(delay * number)
@@ -55,7 +58,8 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float) -> None:
             height, width, _ = frame.shape
             even = np.pad(frame, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
             if not number:
-                stream.height, stream.width, stream.pix_fmt = *even.shape[:2], "yuv420p"
+                codec = stream.codec_context
+                codec.height, codec.width, codec.pix_fmt = *even.shape[:2], "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
         container.mux(stream.encode())
 

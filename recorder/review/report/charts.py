@@ -8,8 +8,6 @@ import numpy as np
 
 from recorder.core.values import Array
 
-_MOST_POINTS = 300
-
 
 class Size(NamedTuple):
     width: int
@@ -38,18 +36,19 @@ class Axis:
 
     def ticks(self, most: int, whole: bool = False) -> list[tuple[float, str]]:
         """Places and labels of the multiples of 1, 2 or 5 times a power of ten."""
-        least = max((self.high - self.low) / most, whole)
-        power = 10.0 ** math.floor(math.log10(least))
-        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
-        values = [n * step for n in range(math.ceil(self.low / step), int(self.high // step) + 1)]
-        return [(round(float(self(value)), 1), _label(value, step)) for value in values]
+        power = 10.0 ** math.floor(math.log10(max((self.high - self.low) / most, whole)))
+        for step in (factor * power for factor in (1, 2, 5, 10)):
+            multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+            if len(multiples) <= most:
+                break
+        return [(round(float(self(n * step)), 1), _label(n * step, step)) for n in multiples]
 
 
 def _label(value: float, step: float) -> str:
     for unit, suffix in ((1e6, "M"), (1e3, "k")):
-        if value and unit <= step * 2 and abs(value) < unit * 1e4:
-            return minus(f"{value / unit:g}{suffix}")
-    return minus(f"{value:.12g}" if 1e-4 <= step < 1e6 else f"{value:.4g}")
+        if value and max(unit / 2, 2000) <= step < unit * 1e4:
+            return minus(f"{value / unit:.12g}{suffix}")
+    return minus(f"{value:.12g}")
 
 
 def minus(text: str) -> str:
@@ -74,13 +73,17 @@ class Chart:
     def line(self, style: str, xs: Array, ys: Array) -> None:
         """A value that is not finite leaves a gap."""
         finite = np.isfinite(ys)
+        if np.count_nonzero(finite) == 1:
+            self.dots(style, xs[finite], ys[finite])
+            return
         pens = np.where(np.append(False, finite[:-1]), "L", "M")[finite]
         points = self._points(xs[finite], ys[finite])
         path = (pen + point + "h0" * (pen == "M") for pen, point in zip(pens, points, strict=True))
         self.marks.append((f"line {style}", "".join(path)))
 
-    def dots(self, xs: Array, ys: Array) -> None:
-        self.marks.append(("dots", "".join(f"M{point}h0" for point in self._points(xs, ys))))
+    def dots(self, style: str, xs: Array, ys: Array) -> None:
+        path = "".join(f"M{point}h0" for point in self._points(xs, ys))
+        self.marks.append((f"dots {'few' if len(xs) < 60 else 'many'} {style}", path))
 
     def band(self, style: str, xs: Array, lows: Array, highs: Array) -> None:
         outline = self._points(np.append(xs, xs[::-1]), np.append(lows, highs[::-1]))
@@ -102,7 +105,7 @@ def axes(
     left, right = (42, 12) if size.has_y_axis else (8, 8)
     x = Axis(*xs, left, size.width - right)
     y = Axis(*ys, size.height - (34 if x_label else 18), 6)
-    x_ticks = x.ticks(6 if size.has_y_axis else 4, whole[0])
+    x_ticks = x.ticks(7 if size.has_y_axis else 5, whole[0])
     if sum(len(label) + 2 for _, label in x_ticks) * 6 > size.width:
         x_ticks = x_ticks[::2]
     y_ticks = y.ticks(5, whole[1]) if size.has_y_axis else []
@@ -121,7 +124,7 @@ def histogram(title: str, size: Size, found: dict[str, Any], x_label: str = "") 
         span, edges = (edges[0] - margin, edges[0] + margin), edges + np.array([-0.1, 0.1]) * margin
     chart = axes(title, size, span, (0, max(counts) * 1.04), x_label, (is_whole, True))
     base, places = chart.y.start, chart.x(edges)
-    gap = min(np.diff(places).min() * 0.12, 6)
+    gap = np.diff(places).min() * (0.4 if 1 < len(counts) < 5 else 0.12)
     bars = (
         # Never lower than a pixel, which keeps a single outlier visible.
         f"M{left + gap / 2:.1f} {base}V{min(top, base - 1):.1f}H{right - gap / 2:.1f}V{base}z"
@@ -141,6 +144,6 @@ def padded_range(values: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def spread(count: int, most: int = _MOST_POINTS) -> Array:
+def spread(count: int, most: int) -> Array:
     """At most `most` evenly spaced numbers below `count`, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

@@ -1,9 +1,14 @@
 """The best, the median and the worst episode."""
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
+from recorder.core.names import root_of
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
 from recorder.replay.scan import LeafRows
@@ -12,83 +17,104 @@ from recorder.review.report.charts import MEDIUM, Chart, axes, padded_range, spr
 from recorder.review.report.leaves import plotted_leaves
 from recorder.review.report.pictures import Picture, picture
 from recorder.review.report.scores import scored
+from recorder.review.tables import start_values
 
 _FRAMES = 8
 _MOST_LINES = 6
+_MOST_POINTS = 1001
 
 
-@dataclass
-class Example:
+class Trace(NamedTuple):
+    """`lines` is (times, lines). `is_choice` marks whole numbers, such as a discrete action."""
+
+    title: str
+    style: str
+    times: Array
+    lines: Array
+    is_choice: bool = False
+
+
+class Example(NamedTuple):
     rank: str
-    index: int
+    number: int
     episode: Dataset
     charts: list[Chart]
+    pictured: str
     pictures: list[Picture]
 
 
 def examples(ds: Dataset, indices: Array) -> list[Example]:
-    """Among the episodes that have a score, or among all if none has."""
-    kept = scored(ds) if len(scored(ds)) else np.arange(len(ds))
-    order = kept[np.argsort(-ds.returns[kept], kind="stable")].tolist()
-    if not order:
-        return []
-    ranks = {order[len(order) // 2]: "Median", order[-1]: "Worst", order[0]: "Best"}
-    chosen = sorted(ranks, key=lambda place: ["Best", "Median", "Worst"].index(ranks[place]))
-    return [_example(ranks[place], int(indices[place]), ds[place : place + 1]) for place in chosen]
+    """Among the episodes that have a score, or among all if none has. They share their scales."""
+    kept = scored(ds)
+    kept = kept if len(kept) else np.arange(len(ds))
+    order = kept[np.argsort(-ds.returns[kept], kind="stable")]
+    ranks = {"Best": 0, "Median": len(order) // 2, "Worst": len(order) - 1}
+    shown = ["Best", "Median", "Worst"] if len(order) > 2 else ["Best", "Worst"][: len(order)]
+    places = {rank: int(order[ranks[rank]]) for rank in shown}
+    views = {rank: ds[place : place + 1] for rank, place in places.items()}
+    traces = {rank: list(_traces(one)) for rank, one in views.items()}
+    values = defaultdict(list)
+    for trace in chain(*traces.values()):
+        values[trace.title].append(trace.lines.ravel())
+    ranges = {title: padded_range(np.concatenate(parts)) for title, parts in values.items()}
+    return [
+        Example(
+            rank,
+            int(indices[places[rank]]),
+            one,
+            [_chart(trace, one.total_steps, ranges[trace.title]) for trace in traces[rank]],
+            *_filmstrip(one),
+        )
+        for rank, one in views.items()
+    ]
 
 
-def _example(rank: str, index: int, one: Dataset) -> Example:
-    leaves = plotted_leaves(one)
-    charts = [_earnings(one, leaf) for leaf in leaves if leaf.name == "rewards" and len(leaf)]
+def _traces(one: Dataset) -> Iterator[Trace]:
+    """The reward so far, and one leaf each of the observations and the actions."""
+    leaves = [leaf for leaf in plotted_leaves(one) if frames.is_drawable(leaf) and len(leaf)]
+    for rewards in (leaf for leaf in leaves if leaf.name == "rewards"):
+        paid = np.append(start_values(one, "starts/reward")[0] or 0, rewards[:])
+        sums = np.cumsum(paid, dtype=np.float64)
+        times = spread(len(sums), _MOST_POINTS)
+        yield Trace("reward so far", "rewards", times, sums[times, None])
     for root in ("observations", "actions"):
-        own = [leaf for leaf in leaves if leaf.name.startswith(root) and _is_traced(leaf)]
-        # Real numbers say more than counters do, and a vector more than a flag.
-        own.sort(key=lambda leaf: (leaf.dtype.kind != "f", len(leaf.spec.shape) > 1))
-        charts += [_traces(one, leaf) for leaf in own[:1]]
-    pictures = []
-    if (leaf := frames.find_picture(one) or _grid(leaves)) is not None:
-        rows = frames.known_rows(one, leaf)
-        rows = rows[spread(len(rows), _FRAMES)]
-        shown = zip(frames.read_frames(leaf, rows), rows, strict=True)
-        pictures = [picture(frame, f"t = {row:,}") for frame, row in shown]
-    return Example(rank, index, one, charts, pictures)
+        own = [leaf for leaf in leaves if root_of(leaf.name) == root and len(leaf.spec.shape) < 2]
+        # Real numbers say more than counters do, and a wide vector more than a narrow one.
+        if leaf := max(own, key=lambda it: (it.dtype.kind == "f", it.spec.shape), default=None):
+            known = frames.known_rows(one, leaf)
+            times = known[spread(len(known), _MOST_POINTS)]
+            width = math.prod(leaf.spec.shape)
+            lines = leaf[times].reshape(len(times), width)[:, :_MOST_LINES].astype(np.float64)
+            title = leaf.name + (f", {_MOST_LINES} of {width:,}" if width > _MOST_LINES else "")
+            yield Trace(title, root, times, lines, leaf.dtype.kind != "f")
 
 
-def _is_traced(leaf: LeafRows) -> bool:
-    return frames.is_drawable(leaf) and len(leaf) > 0 and len(leaf.spec.shape) < 3
-
-
-def _grid(leaves: list[LeafRows]) -> LeafRows | None:
-    """A board or a map, which is too small to pass for a camera's picture."""
-    grids = (leaf for leaf in leaves if frames.is_drawable(leaf) and len(leaf.spec.shape) == 3)
-    return next((leaf for leaf in grids if leaf.spec.shape[2] <= 3), None)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _earnings(one: Dataset, rewards: LeafRows) -> Chart:
-    start = one._reader.names.count("starts/reward") and LeafRows(one._view, "starts/reward")[:][0]
-    sums = np.cumsum(np.append(start or 0, rewards[:]), dtype=np.float64)
-    times = spread(len(sums))
-    chart = axes("Reward so far", MEDIUM, (0, len(rewards)), padded_range(sums), "step")
-    chart.line("trend", times, sums[times])
-    return chart
-
-
-def _traces(one: Dataset, leaf: LeafRows) -> Chart:
-    known = frames.known_rows(one, leaf)
-    times = known[spread(len(known), 1000)]
-    values = leaf[times].reshape(len(times), -1)
-    lines = values[:, :_MOST_LINES].astype(np.float64)
-    is_whole = leaf.dtype.kind != "f"
-    span = 0, one.total_steps
-    chart = axes(leaf.name, MEDIUM, span, padded_range(lines), "step", (True, is_whole))
-    if values.shape[1] > _MOST_LINES:
-        chart.note = f"{_MOST_LINES} of {values.shape[1]:,} dimensions"
-    if is_whole and lines.shape[1] == 1:  # A line would put values between the choices.
-        chart.dots(times, lines[:, 0])
-        return chart
-    for number, line in enumerate(lines.T):
-        chart.line(f"series{number}", times, line)
-        if lines.shape[1] > 1:
+def _chart(trace: Trace, steps: int, span: tuple[float, float]) -> Chart:
+    chart = axes(trace.title, MEDIUM, (0, steps), span, "step", (True, trace.is_choice))
+    if trace.lines.shape[1] > 1:
+        for number, line in enumerate(trace.lines.T):
+            chart.line(f"series{number}", trace.times, line)
             chart.legend.append((f"series{number}", str(number)))
+    elif trace.is_choice:  # A line would put values between the choices.
+        chart.dots(trace.style, trace.times, trace.lines[:, 0])
+    else:
+        chart.line(trace.style, trace.times, trace.lines[:, 0])
     return chart
+
+
+def _filmstrip(one: Dataset) -> tuple[str, list[Picture]]:
+    """What the frames show, and a few of them."""
+    grids = (leaf for leaf in plotted_leaves(one) if _is_grid(leaf))
+    if not (leaf := frames.find_picture(one) or next(grids, None)):
+        return "", []
+    rows = frames.known_rows(one, leaf)
+    rows = rows[spread(len(rows), _FRAMES)]
+    shown = zip(frames.read_frames(leaf, rows), rows, strict=True)
+    subject = f"frames of {leaf.name}" + " in false colour" * (not frames.is_picture(leaf))
+    return subject, [picture(frame, f"t = {row:,}") for frame, row in shown]
+
+
+def _is_grid(leaf: LeafRows) -> bool:
+    """A board or a map, which is too small to pass for a camera's picture."""
+    shape = leaf.spec.shape
+    return frames.is_drawable(leaf) and len(shape) == 3 and shape[2] <= min(*shape[:2], 3)

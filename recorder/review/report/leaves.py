@@ -86,12 +86,11 @@ def _add_texts(panel: LeafPanel, values: Array) -> None:
         panel.note = f"The commonest of {len(counts):,} different texts."
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def _add_pictures(panel: LeafPanel, images: Array) -> None:
     """`images` is (n, H, W, C)."""
     is_bytes = images.dtype == np.uint8
     mean, deviation = images.mean(axis=0), images.std(axis=0, dtype=np.float32)
-    for caption, image in (("mean", mean), ("standard deviation, stretched", deviation)):
+    for caption, image in (("mean", mean), ("standard deviation", deviation)):
         finite = image[np.isfinite(image)]
         bounds = finite.min(initial=np.inf), finite.max(initial=-np.inf)
         scaled = frames.scaled(image, *((0, 255) if is_bytes and image is mean else bounds))

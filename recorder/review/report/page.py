@@ -49,6 +49,7 @@ def render_page(ds: Dataset, agent: Any, progress: Callable[..., None] | None) -
     )
 
 
+@np.errstate(over="ignore", invalid="ignore")  # The audit speaks of NaN and infinity.
 def _part(name: Any, view: Dataset, ds: Dataset, unit: str, can_read: bool) -> dict[str, Any]:
     """The charts of the whole dataset, or of one agent."""
     indices = np.arange(len(ds)) if view is ds else positions(view, ds)

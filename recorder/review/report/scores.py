@@ -1,6 +1,6 @@
 """Charts of returns and lengths."""
 
-from typing import Any
+import math
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from recorder.replay.dataset import Dataset
 from recorder.replay.summary import distribution, ran_to_end
 from recorder.review.report.charts import LARGE, Chart, axes, histogram, padded_range
 
-_BINS = 30
 _MOST_DOTS = 1500
 _GROUPS = 25
 _LEAST_GROUP = 5
@@ -24,23 +23,22 @@ def score_charts(ds: Dataset, indices: Array, unit: str) -> list[Chart]:
     """`indices` is (E,), the number by which each episode is known."""
     charts, kept = [], scored(ds)
     step = "ticks" if ds._reader.has_games else "steps"
-    found: dict[str, Any] | None
-    if found := distribution(ds.returns[kept], _BINS):
+    bins = min(max(2 * math.isqrt(len(ds)), 10), 30)
+    if found := distribution(ds.returns[kept], bins):
         charts.append(histogram(f"{unit.title()}s by return", LARGE, found, "return"))
-    if found := distribution(ds.lengths[ran_to_end(ds)], _BINS):
+    if found := distribution(ds.lengths[ran_to_end(ds)], bins):
         charts.append(histogram(f"{unit.title()}s by length", LARGE, found, step))
     if len(kept):
         charts.append(_over_order(indices[kept], ds.returns[kept], unit))
     return charts
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def _over_order(indices: Array, returns: Array, unit: str) -> Chart:
     title = "Return over recording order"
     chart = axes(title, LARGE, padded_range(indices), padded_range(returns), unit)
     has_dots = len(returns) <= _MOST_DOTS
     if has_dots:
-        chart.dots(indices, returns)
+        chart.dots("", indices, returns)
     if (count := min(_GROUPS if has_dots else 4 * _GROUPS, len(returns) // _LEAST_GROUP)) < 4:
         return chart
     groups = np.array_split(returns, count)
