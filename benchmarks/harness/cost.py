@@ -91,7 +91,7 @@ def compare(
 
 def _measure(recorder: Recorder, workload: Workload, verify: Callable[[Path], None] | None) -> Run:
     with scratch() as folder:
-        seconds, steps = _added_seconds(recorder, workload, folder)
+        seconds, steps = added_seconds(recorder, workload, folder)
         size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
         check_stored(recorder, folder, steps)
         if verify:
@@ -99,7 +99,7 @@ def _measure(recorder: Recorder, workload: Workload, verify: Callable[[Path], No
     return Run(steps, seconds / steps * 1e6, size / steps)
 
 
-def _added_seconds(recorder: Recorder, workload: Workload, folder: Path) -> tuple[float, int]:
+def added_seconds(recorder: Recorder, workload: Workload, folder: Path) -> tuple[float, int]:
     """The CPU time of all threads from wrapping to closing, less the same loop on a bare env.
 
     The machine's speed drifts by more than a fast recorder costs, so the two loops take turns in
