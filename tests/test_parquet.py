@@ -57,7 +57,7 @@ def test_pandas_and_duckdb_give_the_same_transitions(path, tmp_path):
     for column in ("observation", "action", "next_observation"):
         np.testing.assert_array_equal(np.stack(frame[column]), arrays[f"{column}s"])
     np.testing.assert_array_equal(frame.terminated, arrays["terminations"])
-    assert imported(file)[0].make_env().spec.id == "CartPole-v1"
+    assert imported(file)[0].env_id == "CartPole-v1"
 
 
 def test_an_unknown_final_observation_is_null(path, tmp_path):

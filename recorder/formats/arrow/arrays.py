@@ -33,9 +33,10 @@ def to_arrow(cells: Cells) -> pa.Array:
 def plain_columns(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     """A column in the one type that stands for its kind, and a struct as `name/field` columns."""
     kind = array.type
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation:
+    if isinstance(kind, pa.FixedShapeTensorType):
         values, present = to_cells(array.storage)
-        yield name, to_arrow(Cells(values.reshape(-1, *kind.shape), present))
+        axes = (0, *(axis + 1 for axis in kind.permutation or range(len(kind.shape))))
+        yield name, to_arrow(Cells(values.reshape(-1, *kind.shape).transpose(axes), present))
     elif isinstance(kind, pa.BaseExtensionType):
         is_uuid = kind.extension_name == "arrow.uuid"
         as_text = is_uuid and [own and str(own) for own in array.to_pylist()]

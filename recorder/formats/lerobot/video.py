@@ -100,8 +100,9 @@ def video_writer(path: Path, shape: tuple[int, ...], fps: int) -> Iterator[Any]:
         # Training reads frames at random, so as in LeRobot's own videos, every other is a key.
         options = {"g": "2", "bf": "0", "crf": "20", "preset": "veryfast"}
         stream = container.add_stream("libx264", fps, options=options)
-        stream.height, stream.width, _ = shape
-        stream.pix_fmt = video_info(shape, fps)["video.pix_fmt"]
+        codec = stream.codec_context
+        codec.height, codec.width, _ = shape
+        codec.pix_fmt = video_info(shape, fps)["video.pix_fmt"]
 
         def add(frames: Array) -> None:
             for frame in frames:
