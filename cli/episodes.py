@@ -68,17 +68,20 @@ def _rows(table: Table, convert: Callable[[str, Any], list[Any]]) -> Iterator[tu
 
 
 def _json_lines(table: Table) -> Iterator[str]:
+    """A line for each episode. Columns are encoded whole, which is quicker than rows."""
+    layout = ", ".join(json.dumps(name).replace("%", "%%") + ": %s" for name in table)
     yield '{"episodes": ['
-    encode = json.JSONEncoder(allow_nan=False).encode
     for remaining, row in enumerate(_rows(table, _json_values), 1 - len(table["index"])):
-        yield f"  {encode(dict(zip(table, row, strict=True)))}{',' if remaining else ''}"
+        yield f"  {{{layout % row}}}{',' if remaining else ''}"
     yield "]}"
 
 
-def _json_values(_name: str, values: Any) -> list[Any]:
+def _json_values(name: str, values: Any) -> list[str]:
+    if name == "seed":
+        return ["null" if seed is None else json.dumps(seed, default=str) for seed in values]
     if values.dtype.kind == "f":
         values = np.where(np.isfinite(values), values, np.array(None))
-    return list(values.tolist())
+    return json.dumps(values.tolist(), separators=("\n", ":"))[1:-1].split("\n")
 
 
 def _text_lines(table: Table) -> Iterator[str]:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +92,19 @@ def test_ls_goes_on_past_a_damaged_dataset(ds):
     assert "\x1b" not in result.output
 
 
+def test_the_commands_take_urls(ds, tmp_path):
+    folder = f"memory://{tmp_path.name}"
+    recorder.save(ds, f"{folder}/runs/a")
+    fsspec.open(f"{folder}/notes.txt", "w").open().close()
+    [row] = run_json(f"ls {folder}")["datasets"]
+    assert (row["path"], row["episodes"]) == (f"{folder}/runs/a", 4)
+    for line in ("episodes {}", "show {} 1"):
+        assert run_json(line.format(row["path"])) == run_json(line.format("ds"))
+    run(f"report {row['path']}")
+    assert "<title>a: " in Path("report.html").read_text(encoding="utf-8")
+    assert "is a URL" in refusal(f"report ds -o {folder}/report.html")
+
+
 def test_ls_of_nothing():
     assert run_json("ls") == {"datasets": []}
     assert (run("ls").stdout, run("ls").stderr) == ("", "There are no datasets below .\n")
@@ -104,6 +118,8 @@ def test_ls_of_nothing():
         ("--sort return", [0, 3, 1, 2]),
         ("--sort return --reverse", [1, 0, 3, 2]),
         ("--sort length -r -n 2", [1, 0]),
+        ("--sort return -n 1", [0]),
+        ("--sort return -r -n 3", [1, 0, 3]),
         ("--min-return 3 --max-length 2 -r", [3, 0]),
         ("--end truncated", [1]),
         ("--info success=true", [0]),

@@ -120,7 +120,7 @@ def _edges(ordered: NDArray[Any], bins: int) -> NDArray[np.float64]:
     low, high = float(ordered[0]), float(ordered[-1])
     if low == high:
         return np.array([low, high])
-    is_whole = low.is_integer() and (ordered.dtype.kind != "f" or not (ordered % 1).any())
+    is_whole = low.is_integer() and np.array_equal(ordered.round(), ordered)
     if is_whole and max(-low, high) < 2**52:
         # Whole numbers need whole widths, or alternate bins would hold more of them.
         width = math.ceil((high - low + 1) / bins)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -78,7 +79,8 @@ def render_episode(
             result, pictures = Rendering(len(rows), source.name), frames.read_frames(source, rows)
         else:
             env = stack.enter_context(closing(_rebuild(one, trust)))
-            result, pictures = Rendering(one.total_steps + 1, None), _replayed(ds, index, env)
+            result = Rendering(one.total_steps + 1, None)
+            pictures = (_draw(env) for _ in rerun_episode(ds, index, env))
             fps = fps or env.metadata.get("render_fps")
         shown = _enlarged(pictures, lambda done: progress and progress(done, result.frames))
         WRITERS[Path(destination).suffix.lower()](path, shown, fps or _USUAL_FPS)
@@ -123,17 +125,18 @@ def _rebuild(one: Dataset, trust: bool) -> gym.Env[Any, Any]:
         raise DatasetError(f"There are no frames to show. {error}{hint}") from error
 
 
-def _replayed(ds: Dataset, index: int, env: gym.Env[Any, Any]) -> Iterator[Array]:
-    for _ in rerun_episode(ds, index, env):
-        try:
+def _draw(env: gym.Env[Any, Any]) -> Array:
+    try:
+        # A missing display is announced by warnings first, and then by the error.
+        with warnings.catch_warnings(action="ignore"):
             frame: Any = env.render()
-        except Exception as error:  # Each graphics library has errors of its own.
-            hint = "Without a display, MuJoCo needs MUJOCO_GL=egl or osmesa."
-            is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-            raise DatasetError(f"The env cannot draw here: {error} {hint * is_mujoco}") from error
-        if np.ndim(frame) != 3:
-            raise DatasetError("The env gives no picture in render_mode 'rgb_array'.")
-        yield np.array(frame, np.uint8)[..., :3]  # a copy, since envs reuse their canvas
+    except Exception as error:  # Each graphics library has errors of its own.
+        hint = " Without a display, MuJoCo needs MUJOCO_GL=egl or MUJOCO_GL=osmesa."
+        is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+        raise DatasetError(f"The env cannot draw here ({error}).{hint * is_mujoco}") from error
+    if np.ndim(frame) != 3:
+        raise DatasetError("The env gives no picture in render_mode 'rgb_array'.")
+    return np.array(frame, np.uint8)[..., :3]  # a copy, since envs reuse their canvas
 
 
 def _enlarged(pictures: Iterable[Array], report: Callable[[int], object]) -> Iterator[Array]:
@@ -143,5 +146,5 @@ def _enlarged(pictures: Iterable[Array], report: Callable[[int], object]) -> Ite
         if picture.shape != (first_shape := first_shape or picture.shape):
             raise DatasetError(f"The frames change in size from {first_shape} to {picture.shape}.")
         factor = math.ceil(_LEAST_LONG_SIDE / max(picture.shape[:2]))
-        yield picture.repeat(factor, axis=0).repeat(factor, axis=1)
+        yield picture.repeat(factor, axis=0).repeat(factor, axis=1) if factor > 1 else picture
         report(done)

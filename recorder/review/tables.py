@@ -49,7 +49,7 @@ def episode_table(
         raise ContractError(f"Sort by one of {', '.join(keys)}, not by {sort!r}.")
     if limit is not None and limit < 0:
         raise ContractError(f"limit cannot be negative, but is {limit}.")
-    view = view[np.argsort(-keys[sort] if descending else keys[sort], kind="stable")[:limit]]
+    view = view[_least(-keys[sort] if descending else keys[sort], limit)]
     table = {
         "index": positions(view, ds),
         "id": np.array(view.ids, object),
@@ -63,6 +63,14 @@ def episode_table(
         returns = table[f"return/{name}"] = np.full(len(view), np.nan)
         returns[positions(own, view)] = own.returns
     return table
+
+
+def _least(keys: Array, limit: int | None) -> Array:
+    """The places of the least keys, in order. Only those that may be among them are sorted."""
+    places = np.arange(len(keys))
+    if limit is not None and limit < len(keys):
+        places = np.flatnonzero(~(keys > np.partition(keys, limit)[limit]))
+    return places[np.argsort(keys[places], kind="stable")[:limit]]
 
 
 def _seeds(ds: Dataset) -> Array:
