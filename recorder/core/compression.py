@@ -38,6 +38,18 @@ def compress(row: Array) -> bytes:
     return _contexts.compress(np.ascontiguousarray(row).data)
 
 
+def compress_rows(rows: Array) -> list[bytes]:
+    """A frame for each row, on several cores if there are many."""
+    threads = max(min(rows.nbytes // _BYTES_A_THREAD, _MOST_THREADS), 1)
+    own, *others = np.array_split(rows, threads)
+    helpers = [_pool(os.getpid()).submit(_encode, part) for part in others]
+    return _encode(own) + [frame for helper in helpers for frame in helper.result()]
+
+
+def _encode(rows: Array) -> list[bytes]:
+    return list(map(compress, rows))
+
+
 def decompress_into(frames: Sequence[bytes], rows: Array, places: Sequence[int]) -> None:
     """Decode each frame straight into `rows[place]`, on several cores if there are many."""
     # All threads draw from one iterator, so a helper that starts late holds nobody up.

@@ -20,6 +20,7 @@ from recorder.core.columns import (
     array_spec,
     fit,
 )
+from recorder.core.compression import compress_rows
 from recorder.core.errors import ContractError
 from recorder.core.indexing import starts_of
 from recorder.core.names import Position, child
@@ -176,7 +177,9 @@ class _Encoded:
         return int(self._source.shape[0])
 
     def __getitem__(self, rows: slice) -> Any:
-        return array_column(np.asarray(self._source[rows], self._dtype)).values
+        values = np.ascontiguousarray(self._source[rows], self._dtype)
+        is_plain = array_spec(self._dtype, values.shape[1:]).encoding == "plain"
+        return values if is_plain else compress_rows(values)
 
 
 def _is_numeric(leaf: Any) -> bool:
