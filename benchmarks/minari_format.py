@@ -22,8 +22,8 @@ from .harness.timing import interleave
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 _NOTE = (
-    "Wall time with a warm page cache, on HDF5. We read from one dataset on disk and write another, "
-    "synced. Minari only writes buffers that are in memory, unsynced, or only reads."
+    "Wall time with a warm page cache, on HDF5. We read one dataset from disk and write "
+    "another, synced. Minari only writes buffers that are in memory, unsynced, or only reads."
 )
 
 
@@ -35,7 +35,7 @@ def vectors(episodes: int, length: int, options: Options) -> list[Row]:
 
 
 def frames(jpeg: bool, options: Options) -> list[Row]:
-    steps = options.scale(4_000)
+    steps = options.scale(3_000)
     with scratch() as folder:
         env = PlaybackEnv(capture_atari("MsPacman", steps))
         with recorder.record(env, folder / "frames", infos=False) as recording:
@@ -119,8 +119,8 @@ def _row(work: str, ours: Any, peer: Any, target: float, options: Options) -> Ro
 
 
 CASES = {
-    "minari-short": partial(vectors, 2_000, 25),
-    "minari-long": partial(vectors, 1_000, 1_000),
+    "minari-short": partial(vectors, 1_000, 25),
+    "minari-long": partial(vectors, 500, 1_000),
     "minari-jpeg": partial(frames, True),
     "minari-lossless": partial(frames, False),
 }

@@ -105,6 +105,14 @@ def test_jpeg_frames_of_one_size_and_raw_frames_of_an_old_version(path, tmp_path
     assert (imported(folder, tmp_path / "raw")[0][0].observations == 127).all()
 
 
+def test_megabytes_of_raw_frames(path):
+    space = spaces.Box(0, 255, (210, 160, 3), np.uint8)
+    theirs = collect(Sampled(space, spaces.Discrete(2), length=60), episodes=1, jpeg=False)
+    with h5py.File(theirs.storage.data_path / "main_data.hdf5") as file:
+        assert file["episode_0/observations"].chunks[-1] == 1
+    assert_as_minari_reads(imported(theirs.storage.data_path, path)[0], theirs)
+
+
 def test_leaves_that_are_read_in_slices(path, monkeypatch):
     monkeypatch.setattr("recorder.formats.minari.hdf5_storage._READ_AT_ONCE_BYTES", 20)
     monkeypatch.setattr("recorder.formats.minari.reader._LOT_EPISODES", 3)

@@ -75,7 +75,7 @@ class Hdf5Storage:
 
         def read(start: int, stop: int) -> Any:
             with blaming(place):
-                return self._file[name][start:stop]
+                return _read_rows(self._file[name], slice(start, stop))
 
         return Rows(shape, dtype, read)
 
@@ -100,6 +100,14 @@ class Hdf5Storage:
         array = np.empty(shape, dtype)
         attribute.read(array, own_type)
         return array if shape else array[()]
+
+
+def _read_rows(dataset: h5py.Dataset, rows: slice) -> Any:
+    if dataset.ndim < 3 or not dataset.chunks or dataset.chunks[-1] != 1 or dataset.shape[-1] > 4:
+        return dataset[rows]
+    # Minari's chunks part the colours of a frame, which HDF5 would interleave byte by byte.
+    channels = [dataset[rows, ..., number : number + 1] for number in range(dataset.shape[-1])]
+    return np.stack([channel[..., 0] for channel in channels], axis=-1)
 
 
 def _is_plain(own_type: Any, dtype: np.dtype[Any]) -> bool:

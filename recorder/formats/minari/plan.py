@@ -42,7 +42,7 @@ class Plan:
         self.spaces = {root: self._space(root, space) for root, space in self._given.items()}
         self._renamed = {p: name for name, p in self.paths.items() if column_name(p) != name}
         for path, name in self._renamed.items():
-            job.note(f"{name} is named {path} in Minari.")
+            job.note(f"HDF5 cannot keep the keys of {path_of(name)!r}, so Minari sees {path}.")
 
     def record(self) -> Document:
         """What an import needs to undo the changes."""

@@ -1,6 +1,7 @@
 """Importing a Minari dataset, in lots of episodes that have the same leaves."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from recorder.core import freeform
-from recorder.core.names import build, outline
+from recorder.core.names import build, outline, root_of
 from recorder.core.spaces import Document, Space, infer_space, space_from_json
-from recorder.core.values import NUMERIC_KINDS, Tree
+from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, counted, listed
@@ -28,7 +28,7 @@ from recorder.formats.minari.layout import (
     own_file,
 )
 from recorder.formats.minari.rows import joined
-from recorder.formats.sink import Sink
+from recorder.formats.sink import Named, Sink, Sparse
 
 _HELD_BYTES = 1 << 25
 _DECODED_BYTES = 1 << 29
@@ -59,7 +59,8 @@ def read(source: Path, sink: Sink, job: Job, *, no_final_observations: bool = Fa
         with blaming(described):
             _check_episodes(storage, document, job)
             spaces = _spaces(storage, document, job)
-            sink.begin(*spaces.values(), metadata.env_of(document), metadata.kept(document))
+            env, kept = metadata.env_of(document), metadata.kept(document)
+            sink.begin(spaces["observations"], spaces["actions"], env, kept)
             parser = Parser(spaces, document.get(OWN, {}), no_final_observations, job)
         for lot in _lots(_episodes(storage, parser, job)):
             _add(sink, lot)
@@ -141,17 +142,22 @@ def _held_bytes(leaf: Any) -> int:
 
 
 def _add(sink: Sink, lot: list[Parsed]) -> None:
-    leaves = {name: joined([episode.columns[name] for episode in lot]) for name in lot[0].columns}
-    for name in leaves.keys() & {name for episode in lot for name in episode.present}:
-        masks = [e.present.get(name, np.ones(len(e.columns[name]), bool)) for e in lot]
-        leaves[name] = freeform.masked(leaves[name][:], np.concatenate(masks))
-    trees: dict[str, Tree] = {
-        root: build(node, leaves, lambda mixed: freeform.as_objects(mixed, leaves))
-        for root, node in outline(leaves).items()
-    }
+    roots: dict[str, Named] = defaultdict(Named)
+    sparse = {name for episode in lot for name in episode.present}
+    for name in lot[0].columns:
+        leaf = joined([episode.columns[name] for episode in lot])
+        if name in sparse:
+            masks = [e.present.get(name, np.ones(len(e.columns[name]), bool)) for e in lot]
+            present = np.concatenate(masks)
+            leaf = Sparse(leaf[:][present], present)
+        roots[root_of(name)][name] = leaf
     sink.add(
         [episode.steps for episode in lot],
-        **trees,
+        observations=roots["observations"],
+        actions=roots["actions"],
+        rewards=roots["rewards"]["rewards"],
+        infos=roots["infos"],
+        extras=roots["extras"],
         terminated=[episode.terminated for episode in lot],
         truncated=[episode.truncated for episode in lot],
         has_final_observation=[episode.has_final for episode in lot],
