@@ -18,6 +18,7 @@ from .text import aligned, echo_lines, number, printable
 Table = dict[str, Any]
 
 _BLOCK = 4096
+_MOST_AGENTS = 4
 
 
 @click.command()
@@ -85,7 +86,8 @@ def _json_values(name: str, values: Any) -> list[str]:
 
 
 def _text_lines(table: Table) -> Iterator[str]:
-    names = ["index", "length", "return", *(name for name in table if "/" in name), "end"]
+    agents = [name for name in table if name.startswith("return/")]
+    names = ["index", "length", "return", *(agents if len(agents) <= _MOST_AGENTS else ()), "end"]
     if not table["has_final_observation"].all():
         names.append("has_final_observation")
     if any(seed is not None for seed in table["seed"]):

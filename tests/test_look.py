@@ -236,6 +236,10 @@ def test_show_gives_each_agent_of_a_game(games):
         assert (table["initial_reward"], table["end"]) == (own.initial_reward, own.end)
     assert "idler: 0 steps, return 306 (306 before acting)" in run("show games 1").stdout
     assert [t["agent"] for t in run_json("show games 1 --agent joiner")["tables"]] == ["joiner"]
+    pooled = games.agent("stayer", "leaver")
+    assert recorder.step_table(pooled, 1)["tables"][0]["agent"] == pooled[1].agent == "leaver"
+    [state] = run_json("show games 1 -f state")["tables"]
+    assert [row["state"] for row in state["rows"]] == games[1].state.tolist()
     assert "took no part in game 0" in refusal("show games 0 --agent joiner")
 
 

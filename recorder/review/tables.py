@@ -153,15 +153,20 @@ def _table(
     if length - 1 in rows:
         rows[length - 1]["terminated"] = bool(one._view.terminated[0])
         rows[length - 1]["truncated"] = bool(one._view.truncated[0])
-    is_agent = bool(one.agents) and not one._reader.has_games
     return {
-        "agent": strict_json(one.agents[0]) if is_agent else None,
+        "agent": _agent_of(one),
         **_outcome(one),
         "has_final_observation": has_final,
         "initial_reward": strict_json(start_values(one, "starts/reward")[0] or 0, str),
         "leaves": names,
         "rows": list(rows.values()),
     }
+
+
+def _agent_of(one: Dataset) -> Any:
+    if one._reader.has_games or not one.agents:
+        return None
+    return strict_json(one.agents[one._reader.agent_numbers[one._view.places[0]]])
 
 
 def _values(leaf: LeafRows, times: Array, whole: bool) -> Iterable[tuple[int, Any]]:
