@@ -21,6 +21,7 @@ from recorder.replay.trajectories import Trajectories
 from recorder.review.curate import compact, merge, save, set_metadata
 from recorder.review.damage import find_damage, salvage
 from recorder.review.selection import select
+from recorder.store.game_writer import GameWriter
 from recorder.store.writer import Writer
 
 _LAZY = {
@@ -53,6 +54,7 @@ __all__ = [
     "Episode",
     "EpisodeBuffer",
     "Game",
+    "GameWriter",
     "Goals",
     "Layout",
     "Mix",

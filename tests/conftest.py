@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("games", "helpers")
 
 settings.register_profile(
     "seeded",

@@ -22,7 +22,8 @@ class Relay(ParallelEnv):
     metadata: ClassVar = {"name": "relay"}
     render_mode = None
 
-    def __init__(self, names=("stayer", "leaver", "joiner", "idler")):
+    def __init__(self, names=("stayer", "leaver", "joiner", "idler"), has_idler=True):
+        self._has_idler = has_idler
         self.possible_agents = list(names)
         self._spaces = spaces.Box(0, np.inf, (3,)), spaces.Discrete(5)
         self._observations = {name: np.zeros(3, np.float32) for name in names}
@@ -48,13 +49,13 @@ class Relay(ParallelEnv):
             self._observations[agent][:] = self.seed, self.possible_agents.index(agent), self.tick
             self._infos[agent]["action_mask"][:] = np.arange(5) != self.tick % 5
             self._infos[agent]["tick"] = self.tick
-        return ({a: own[a] for a in self.agents} for own in (self._observations, self._infos))
+        return tuple({a: own[a] for a in self.agents} for own in (self._observations, self._infos))
 
     def step(self, actions):
         _, leaver, joiner, idler = self.possible_agents
         self.tick += 1
         is_last = self.tick == 6 + self.seed % 3
-        self.agents += [joiner] * (self.tick == 2) + [idler] * is_last
+        self.agents += [joiner] * (self.tick == 2) + [idler] * (is_last and self._has_idler)
         observations, infos = self._look()
         rewards = {a: 100.0 * self.possible_agents.index(a) + self.tick for a in self.agents}
         terminations = {a: a == idler or (a == leaver and self.tick == 2) for a in self.agents}
@@ -96,7 +97,7 @@ class Log:
 
     def note_state(self, env):
         try:
-            self.states.append(deepcopy(env.state()))
+            self.states = [*(self.states or []), deepcopy(env.state())]
         except (NotImplementedError, TypeError):
             self.states = None
 
@@ -108,7 +109,7 @@ def legal_action(env, agent, part, rng):
     return int(rng.choice(np.flatnonzero(mask)))
 
 
-def play_parallel(env, seed, ticks=10**6, before_step=None):
+def play_parallel(env, seed, ticks=300, before_step=None):
     log, rng = Log(seed), np.random.default_rng(seed)
     observations, infos = env.reset(seed=seed)
     for agent in env.agents:
@@ -126,12 +127,12 @@ def play_parallel(env, seed, ticks=10**6, before_step=None):
     return log
 
 
-def play_aec(env, seed, script=(), before_step=None):
+def play_aec(env, seed, script=(), before_step=None, turns=2000):
     """The usual loop over `last`. The first actions come from `script`."""
     log, rng, script = Log(seed), np.random.default_rng(seed), list(script)
     env.reset(seed=seed)
     log.note_state(env)
-    for agent in env.agent_iter():
+    for agent in env.agent_iter(turns):
         part = log.parts[agent]
         part.see(*env.last())
         if any(part.flags):

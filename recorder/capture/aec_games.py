@@ -38,8 +38,12 @@ class AECFollower(GameFollower):
         result = self.env.last(observe)
         if observe and self.game is not None:
             agent = self.env.agent_selection
-            self._store(agent, result[0], result[4])
-            self._turn = agent, result[2], result[3]
+            observation, _, terminated, truncated, info = result
+            if agent in self.playing and self.keeps_infos and observation is not None:
+                self.game.observe(self.playing[agent], observation, info)
+            else:
+                self._store(agent, observation, info)
+            self._turn = agent, terminated, truncated
         return result
 
     def observe(self, agent: Any) -> Any:
@@ -61,10 +65,7 @@ class AECFollower(GameFollower):
     def _store(self, agent: Any, observation: Any, info: Any) -> None:
         if observation is None and any(self._flags(agent)):
             return  # its final observation stays unknown
-        if (name := self.playing.get(agent)) is not None:
-            self.game.observe(name, observation, info if self.keeps_infos else self.kept(info))
-        else:
-            self.join(agent, observation, info)
+        self.join(agent, observation, info)
 
     def _look(self, agent: Any) -> None:
         """Store an observation that the caller has not fetched."""

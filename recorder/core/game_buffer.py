@@ -1,17 +1,20 @@
-"""The buffer of multi-agent games on their way to the journal."""
+"""The buffer of multi-agent games on their way to the journal.
+
+Each game and agent has a list of rows that only grows, so another thread can write out what is
+there at any moment while a step takes no lock.
+"""
 
 import struct
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from recorder.core import freeform
-from recorder.core.buffer import BatchBuffer, Format, Row, piece_of_rows, rows_after
+from recorder.core.buffer import BatchBuffer, Format, piece_of_rows
 from recorder.core.columns import Columns, array_spec, new_column
 from recorder.core.pieces import FIRST, LANES_SPEC, Piece, interruption, lane_flags, sections_of
 
-_new = object.__new__
 _KEYS_SPEC = array_spec(np.dtype(np.uint64), ())
 _TICKS_SPEC = array_spec(np.dtype(np.int64), ())
 
@@ -23,74 +26,101 @@ class Agent:
         self.key_bytes, self.layout = struct.pack("<Q", key), layout
 
 
-# A row as in EpisodeBuffer, but with its tick as first item; and any ending flags.
-AgentRow: TypeAlias = tuple[Agent, Row, int]
+class AgentTrack:
+    """One agent's rows in one game, as in EpisodeBuffer but with the tick as their first item.
+
+    `rows` lacks the first `dropped`, which are in the journal. `ending` is the number of rows
+    in all and the flags of the last, and is set before that row is added.
+    """
+
+    __slots__ = ("agent", "dropped", "ending", "rows")
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.dropped, self.ending = agent, 0, (0, 0)
+        self.rows: list[Any] = []
 
 
-class Venue(NamedTuple):
-    """Where a game is played, and the columns of its seed and options."""
+class GameTrack:
+    """A game's own rows: its state at the beginning, and after each move."""
 
-    lane: int
-    starts: Columns
+    def __init__(self, lane: int, starts: Columns, state: Any) -> None:
+        self.lane, self.starts, self.rows, self.dropped = lane, starts, [state], 0
+        self.agents: list[AgentTrack] = []
+        self.is_closed = False
 
 
 class GameBuffer(BatchBuffer):
-    """A chain of moves, each (venue, new states, agents' rows, is it the last).
+    """The games that have moved since the last spill. `_length` counts their moves.
 
-    A game's first move has two states, the one before it too.
-    Rows are sorted by game and agent, and stacked into columns, only when they are spilled.
+    The journal's mark says how many rows of each track it has. `_pieces` leaves the new one in
+    `_last`.
     """
 
-    __slots__ = ()
+    __slots__ = ("games",)
+    _last: Any
 
-    def add_move(self, move: tuple[Any, ...]) -> "GameBuffer":
-        buffer = _new(GameBuffer)
-        buffer._last, buffer._length = (self._last, move), self._length + 1
-        return buffer
+    def __init__(self) -> None:
+        self._last, self._length = {}, 0
+        self.games: dict[GameTrack, None] = {}
+
+    def _pieces(self, mark: Any) -> list[Piece]:
+        written: dict[Any, int] = {}
+        pieces = []
+        for game in list(self.games):
+            pieces += _game_pieces(game, mark or {}, written)
+        self._last = written
+        return pieces
 
     def _continued(self) -> "GameBuffer":
+        for track, count in self._last.items():
+            if type(track) is not tuple:
+                track.rows, track.dropped = track.rows[count - track.dropped :], count
         return GameBuffer()
 
-    def _pieces(self, mark: Row | None) -> list[Piece]:
-        games: dict[int, list[Any]] = {}
-        for _, move in rows_after(self._last, mark):
-            games.setdefault(id(move[0]), []).append(move)
-        return [piece for moves in games.values() for piece in _game_pieces(moves)]
 
-
-def _game_pieces(moves: Sequence[Any]) -> list[Piece]:
-    (lane, starts), is_first = moves[0][0], len(moves[0][1]) == 2
-    states = [state for move in moves for state in move[1]]
-    pieces = [_state_piece(states, starts if is_first else None)] if states else []
-    by_agent: dict[Agent, list[Row]] = {}
-    endings: dict[Agent, int] = {}
-    for move in moves:
-        for agent, row, ending in move[2]:
-            if agent in by_agent:
-                by_agent[agent].append(row)
-            else:
-                by_agent[agent] = [row]
-            if ending:
-                endings[agent] = ending
-    for agent, rows in by_agent.items():
-        count, _, sections = piece_of_rows(agent.layout, rows, endings.get(agent, 0))
-        ticks = struct.pack(f"<{count}q", *[row[0] for row in rows])
-        sections.append(("ticks", 0, new_column((_TICKS_SPEC, ticks, None))))
-        sections.append(("agents", 0, new_column((_KEYS_SPEC, agent.key_bytes * count, None))))
-        pieces.append((count, 0, sections))
-    if lane:
-        for count, _, sections in pieces:
-            lanes = struct.pack("<I", lane) * count
+def _game_pieces(game: GameTrack, mark: dict[Any, int], written: dict[Any, int]) -> list[Piece]:
+    # The game may go on meanwhile. In this order, nothing is read before what it refers to exists.
+    is_closed, pieces = game.is_closed, []
+    for track in game.agents[:]:
+        start = mark.get(track, track.dropped)
+        rows = track.rows[start - track.dropped :]
+        written[track] = count = start + len(rows)
+        if rows:
+            total, ending = track.ending
+            pieces.append(_agent_piece(track.agent, rows, ending if count == total else 0))
+    start = mark.get(game, game.dropped)
+    states = game.rows[start - game.dropped :]
+    written[game] = start + len(states)
+    if states:
+        pieces.insert(0, _state_piece(states, None if start else game.starts))
+    if game.lane:
+        for size, _, sections in pieces:
+            lanes = struct.pack("<I", game.lane) * size
             sections.append(("lanes", 0, new_column((LANES_SPEC, lanes, None))))
-    if moves[-1][3]:
-        pieces.append(interruption(np.array([lane])))
+    if is_closed:
+        written[game, "closed"] = 1
+        if (game, "closed") not in mark:
+            pieces.append(_closing(game.lane))
     return pieces
 
 
+@lru_cache(maxsize=1024)
+def _closing(lane: int) -> Piece:
+    return interruption(np.array([lane]))
+
+
+def _agent_piece(agent: Agent, rows: list[Any], ending: int) -> Piece:
+    count, _, sections = piece_of_rows(agent.layout, rows, ending)
+    ticks = struct.pack(f"<{count}q", *[row[0] for row in rows])
+    sections.append(("ticks", 0, new_column((_TICKS_SPEC, ticks, None))))
+    sections.append(("agents", 0, new_column((_KEYS_SPEC, agent.key_bytes * count, None))))
+    return count, 0, sections
+
+
 def _state_piece(states: list[Any], starts: Columns | None) -> Piece:
-    """The game's own rows: one at its beginning, and one after each move."""
-    known = [state for state in states if state is not None]
-    present = None if len(known) == len(states) else np.array([s is not None for s in states])
-    columns = freeform.stack_any("state", known, present) if known else {}
+    columns: Columns = {}
+    if known := [state for state in states if state is not None]:
+        present = None if len(known) == len(states) else np.array([s is not None for s in states])
+        columns = freeform.stack_any("state", known, present)
     flags = lane_flags(len(states), 0 if starts is None else FIRST, 0)
     return len(states), 0, [flags, *sections_of({**columns, **(starts or {})})]

@@ -28,6 +28,7 @@ _COMPUTED = (
     "timesteps",
     "episodes",
 )
+_CLEAR_ON_PADDING = ("mask", "next_observation_mask", "terminations", "truncations", "discounts")
 
 
 class Field(NamedTuple):
@@ -54,10 +55,7 @@ def available_fields(view: View, **computed: str) -> dict[str, Field]:
         each = {**fields, **_stored_fields(view.source("agents")), "alive": Field("mask")}
         each["next_mask"] = Field("next_observation_mask")
         return {
-            name: field
-            if name in shared
-            else field._replace(attribute=f"agents.{field.attribute}", source="agents")
-            for name, field in each.items()
+            name: field if name in shared else _of_each_agent(field) for name, field in each.items()
         }
     if view.reader.keys != (GAME,):
         fields["agents"] = Field("agent_numbers")
@@ -65,6 +63,11 @@ def available_fields(view: View, **computed: str) -> dict[str, Field]:
             moment = "next_game" if name.startswith("next_") else "game"
             fields[name] = Field(f"{moment}.observation", field.column, source="games")
     return fields
+
+
+def _of_each_agent(field: Field) -> Field:
+    steps = "real_agents" if field.attribute in _CLEAR_ON_PADDING else "agents"
+    return field._replace(attribute=f"{steps}.{field.attribute}", source="agents")
 
 
 def _stored_fields(view: View) -> dict[str, Field]:
@@ -105,13 +108,14 @@ def choose_fields(
 
 
 def _check_alike(reader: Reader, column: str) -> None:
-    """Refuse to stack agents that have different observations or actions."""
-    if root_of(column) not in ("observations", "actions"):
-        return
+    """Refuse to stack agents that differ in a leaf. Only infos and extras may be absent."""
+    root = root_of(column)
     shapes = {
         reader.agent_names[table.agent]: getattr(table.specs.get(column), "shape", "absent")
         for table in reader.tables
-        if table.episodes["length"].any()
+        if column in table.specs
+        or root == "observations"
+        or (root == "actions" and table.episodes["length"].any())
     }
     if len(set(shapes.values())) > 1:
         raise ContractError(

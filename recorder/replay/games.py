@@ -74,6 +74,12 @@ class Lineup:
         self.view = type(games)(games.reader.of(keys), places[places != ABSENT])
 
     @cached_property
+    def transition_counts(self) -> Array:
+        """Each episode's steps, less a last one that was cut off with no known successor."""
+        view = self.view
+        return view.lengths - ~(view.has_final | view.terminated)
+
+    @cached_property
     def tables(self) -> tuple[Array, Array]:
         """The episode in `view`, or ABSENT if the agent did not act; and the time in it."""
         view, lengths = self.view, self.view.lengths

@@ -28,6 +28,8 @@ class Steps:
         free: Observations have times of their own, from the first to the final one, rather than
             only those that belong to a step.
         time_first: Attributes are (M, L, B).
+        needs_successor: In a game, an agent takes no part in a tick on which it was cut off with
+            its next observation unknown.
     """
 
     def __init__(
@@ -41,9 +43,11 @@ class Steps:
         edge: bool = False,
         free: bool = False,
         time_first: bool = False,
+        needs_successor: bool = False,
     ) -> None:
         self._view, self.episodes, self._anchors = view, episodes, anchors
         self._gamma, self._edge, self._free = gamma, edge, free
+        self._needs_successor = needs_successor
         self._offsets = offsets = np.asarray(offsets)
         self._spread: Any = (..., None) if offsets.ndim else ...
         self._is_run = bool(
@@ -161,8 +165,20 @@ class Steps:
     @cached_property
     def agents(self) -> "Steps":
         """For ticks of games: each agent's step, along a further axis."""
-        lineup, rows = self._view.lineup, self._own_rows
+        return self._agents_at(self._own_rows)
+
+    @cached_property
+    def real_agents(self) -> "Steps":
+        """As `agents`, but with nobody on the ticks that only repeat an edge."""
+        if not self._edge:
+            return self.agents
+        return self._agents_at(np.where(self.mask, self._own_rows, PADDING))
+
+    def _agents_at(self, rows: Array) -> "Steps":
+        lineup = self._view.lineup
         episodes, times = (table[rows] for table in lineup.tables)
+        if self._needs_successor:
+            episodes = np.where(times < lineup.transition_counts[episodes], episodes, EMPTY)
         return Steps(lineup.view, episodes, times, gamma=self._gamma)
 
     @property

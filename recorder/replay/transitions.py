@@ -69,7 +69,8 @@ class TransitionPlan:
             asked += _add_goal_fields(available, name, asked)
         self.fields = Fields(view, choose_fields(view, available, asked), dtype)
         self._counts = view.lengths
-        if any(root_of(name) == "next_observations" for name in self.fields.chosen):
+        self._has_next = "next_observations" in map(root_of, self.fields.chosen)
+        if self._has_next:
             self._counts = view.lengths - ~(view.has_final | view.terminated)
         if batch_size is not ALL:
             self._picker = Picker(self._counts, weights)
@@ -93,7 +94,9 @@ class TransitionPlan:
         return self.build(gather(0))
 
     def _groups(self, episodes: Array, times: Array) -> dict[str, Any]:
-        first = Steps(self._view, episodes, times, gamma=self._gamma)
+        first = Steps(
+            self._view, episodes, times, gamma=self._gamma, needs_successor=self._has_next
+        )
         if self._n_step == 1:
             return {"": first}
         spans = np.minimum(self._counts[episodes] - times, self._n_step)

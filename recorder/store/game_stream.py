@@ -9,7 +9,7 @@ from typing import Any
 
 from recorder.core.buffer import Format
 from recorder.core.errors import RecorderError
-from recorder.core.game_buffer import Agent, GameBuffer, Venue
+from recorder.core.game_buffer import Agent, GameBuffer
 from recorder.core.pieces import start_columns
 from recorder.core.spaces import Space, infer_space, space_from_json, space_to_json
 from recorder.store import catalog
@@ -64,7 +64,7 @@ class GameStream:
     ) -> RunningGame:
         """Start a game on a lane where none is running."""
         self.recording.check()
-        return RunningGame(self, Venue(lane, start_columns(seed, options)), state)
+        return RunningGame(self, lane, start_columns(seed, options), state)
 
 
 def end_if_unclosed(owner: object, end: Callable[[], None]) -> None:

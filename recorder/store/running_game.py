@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from recorder.core.buffer import freeze_reward
-from recorder.core.columns import new_column
+from recorder.core.columns import Columns, new_column
 from recorder.core.errors import ContractError, DatasetError
 from recorder.core.freeform import freeze, freeze_value
-from recorder.core.game_buffer import Agent, AgentRow, GameBuffer, Venue
+from recorder.core.game_buffer import Agent, AgentTrack, GameBuffer, GameTrack
 from recorder.core.pieces import NO_FINAL, REWARDS_SPEC, TERMINATED, TRUNCATED, reward_array
 
 if TYPE_CHECKING:
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _NOTHING: dict[Any, Any] = {}
 
 
-class _Seat:
+class _Seat(AgentTrack):
     """One agent in one game. A step is written once the agent acts again or ends."""
 
-    __slots__ = ("acted_at", "action", "agent", "extras", "info", "observation", "owed", "seen_at")
+    __slots__ = ("acted_at", "action", "extras", "info", "observation", "owed", "seen_at")
 
     def __init__(self, agent: Agent) -> None:
-        self.agent = agent
+        AgentTrack.__init__(self, agent)
         self.owed: Any = None
         self.acted_at = self.seen_at = -1
         self.action: Any = None
@@ -41,13 +41,12 @@ class RunningGame:
     last action, and all that it is paid in between is that action's reward.
     """
 
-    def __init__(self, stream: "GameStream", venue: Venue, state: Any) -> None:
-        self._stream, self._recording, self._venue = stream, stream.recording, venue
+    def __init__(self, stream: "GameStream", lane: int, starts: Columns, state: Any) -> None:
+        self._stream, self._recording = stream, stream.recording
+        self._track = GameTrack(lane, starts, _freeze_state(state))
         self._seats: dict[Any, _Seat] = {}
         self._owed: dict[Any, Any] = {}  # to agents that have not been observed yet
-        self._states: tuple[Any, ...] = ()  # only between `tick` and `settle`
-        self._rows: list[AgentRow] = []
-        self._first_state = _freeze_state(state)
+        self._is_mid_move = False  # between `tick` and `settle`
         self._tick = 0
         self.playing = self._seats.keys()
         self.gone: set[Any] = set()
@@ -81,6 +80,7 @@ class RunningGame:
             )
         seat = self._seats[agent] = _Seat(self._stream.declare(agent, observation))
         seat.owed = self._owed.pop(agent, None)
+        self._track.agents.append(seat)
         return seat
 
     def check_running(self) -> None:
@@ -124,10 +124,15 @@ class RunningGame:
             extras = _NOTHING if extras is None else freeze(extras, "extras")
         except ContractError as error:
             raise ContractError(f"For agent {agent!r}: {error}") from None
-        rows = () if seat.acted_at == tick else (_row(seat, tick, 0),)
+        acted_at, owed = seat.acted_at, seat.owed
+        if 0 <= acted_at < tick and owed is not None:  # the usual case of `_row`, without the call
+            rows: Any = ((tick, seat.observation, seat.info, seat.action, owed, seat.extras),)
+        else:
+            rows = () if acted_at == tick else (_row(seat, tick),)
         # Plain assignments, between which Ctrl-C cannot come and leave a row to be written twice.
-        seat.action, seat.extras, seat.acted_at, seat.owed = action, extras, tick, None
-        self._rows += rows
+        seat.action, seat.extras, seat.acted_at = action, extras, tick
+        seat.owed = None
+        seat.rows += rows
         return None
 
     def _leave(self, agent: Any, ending: int) -> None:
@@ -137,24 +142,30 @@ class RunningGame:
             return  # its observation was refused, or its latest action never reached the env
         if seat.seen_at <= seat.acted_at:
             seat.info, seat.seen_at, ending = _NOTHING, self._tick, ending | NO_FINAL
-        self._rows.append(_row(seat, seat.seen_at, ending))
+        seat.ending = seat.dropped + len(seat.rows) + 1, ending
+        seat.rows.append(_row(seat, seat.seen_at))
 
     def tick(self, state: Any = None) -> None:
         """The env has made a move, which led to the global `state`."""
+        if self.is_over:
+            self.check_running()
         if state is not None:
             state = _freeze_state(state)
-        tick = self._tick
-        self._states, self._tick = (state,) if tick else (self._first_state, state), tick + 1
+        self._is_mid_move = True
+        self._tick += 1
+        self._track.rows.append(state)
 
     def settle(self) -> None:
-        """All that the move paid has been told. Hand the rows so far to the recording."""
-        recording, is_over = self._recording, self.is_over
+        """All that the move paid has been told."""
+        recording = self._recording
         buffer = recording.buffer
+        self._is_mid_move = False
         if type(buffer) is not GameBuffer:
             return recording.check()
-        buffer = buffer.add_move((self._venue, self._states, self._rows, is_over))
-        recording.buffer, self._rows, self._states = buffer, [], ()
-        if is_over or buffer._length >= recording.limit:
+        if self._tick:  # a game with no move stores nothing
+            buffer.games[self._track] = None
+        buffer._length += 1
+        if self.is_over or buffer._length >= recording.limit:
             recording.spill()
         return None
 
@@ -163,11 +174,11 @@ class RunningGame:
         if self.is_over or self._recording._lock._is_owned():  # by a signal handler, mid-write
             return
         for agent, seat in list(self._seats.items()):
-            if self._states and seat.seen_at <= seat.acted_at:
+            if self._is_mid_move and seat.seen_at <= seat.acted_at:
                 del self._seats[agent]  # the move is half told, so this step may lack its reward
             else:
                 self._leave(agent, 0)
-        self.is_over = True
+        self.is_over = self._track.is_closed = True
         if self._tick:
             self.settle()
             if self._owed:
@@ -182,14 +193,20 @@ class RunningGame:
             self.end()
 
 
-def _row(seat: _Seat, tick: int, ending: int) -> AgentRow:
+def _row(seat: _Seat, tick: int) -> tuple[Any, ...]:
     """The row of the seat's latest observation."""
     owed = seat.owed
     if seat.acted_at < 0:
-        step: Any = _initial_reward(owed) if owed else _NOTHING, None, _NOTHING
-    else:
-        step = seat.action, 0.0 if owed is None else owed, seat.extras
-    return seat.agent, (tick, seat.observation, seat.info, *step), ending
+        starts = _initial_reward(owed) if owed else _NOTHING
+        return tick, seat.observation, seat.info, starts, None, _NOTHING
+    return (
+        tick,
+        seat.observation,
+        seat.info,
+        seat.action,
+        0.0 if owed is None else owed,
+        seat.extras,
+    )
 
 
 def _freeze_state(state: Any) -> Any:

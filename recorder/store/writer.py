@@ -46,7 +46,7 @@ class Writer:
         self._given: tuple[Any, Any] = (None, None) if any(by_agent) else given
         self._format: Format | None = None
         self._lock = threading.Lock()
-        spaces = None
+        spaces: Any = None
         if all(space is not None for space in self._given):
             spaces = self._given
             self._format = Format(*spaces)

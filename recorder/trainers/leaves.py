@@ -52,6 +52,11 @@ def observation_leaves(dataset: Dataset, wanted: Iterable[str] | str | None) -> 
 
 def transition_counts(dataset: Dataset) -> Array:
     """(E,) steps of each episode, less a last one that would bootstrap from an unknown state."""
+    if dataset._view.reader.has_games:
+        raise ContractError(
+            f"This trainer learns from one agent's episodes, but {dataset!r} holds games. Pass "
+            "ds.agent(name), or ds.agent(*names) for a shared policy."
+        )
     unknown = ~dataset.has_final_observation & (dataset.ends != "terminated")
     counts: Array = (dataset.lengths.astype("int64") - unknown).clip(min=0)
     if not counts.any():
