@@ -54,12 +54,12 @@ def test_any_history_gives_every_episode_once_and_moves_none(moves, tmp_path_fac
 def test_earlier_views_and_samplers_keep_their_episodes(path):
     dataset = write(path, map(numbered, range(5)))
     view, sampler = dataset[1:], dataset.windows(8, 6, seed=0)
-    batch = next(iter(sampler))
+    batch = sampler[0]
     write(path, [numbered(5, rewards=np.ones(6, np.float32), infos={"new": np.arange(7)})])
     assert dataset.refresh() is dataset
     assert dataset.arrays(fields=["infos/new"])["infos"]["new"][-1] == 5
     assert (len(dataset), len(view)) == (6, 4)
-    assert_same(next(iter(sampler)), batch)
+    assert_same(sampler[0], batch)
     with pytest.raises(recorder.ContractError, match="take the view again"):
         view.refresh()
 

@@ -28,7 +28,7 @@ from recorder.store import catalog, files
 from recorder.store.cache import journal_home
 from recorder.store.journal import Journal
 from recorder.store.sealer import Sealer, seal_dead_journals
-from recorder.store.urls import Unreachable, Url, locate
+from recorder.store.urls import Unreachable, Url, allow_uploads_at_exit, locate
 
 _SPILL_SECONDS = 0.5
 _SPILL_BYTES = 1 << 20
@@ -81,7 +81,7 @@ class Recording:
             )
         except OSError as error:
             raise DatasetError(f"Cannot record to {self.root}: {error}") from error
-        self._sealer: Sealer | None = Sealer(self.root, self._journal.folder, is_new=True)
+        self._sealer: Sealer | None = Sealer(self.root, self._journal.claim, is_new=True)
         self._lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
         self._failure: BaseException | None = None
         self._failure_was_raised = False
@@ -231,7 +231,7 @@ class Recording:
 
     def _seal_synced(self, *, all_finished: bool) -> Sealer:
         synced = self._journal.sync_finished_segments()
-        self._sealer = self._sealer or Sealer(self.root, self._journal.folder)
+        self._sealer = self._sealer or Sealer(self.root, self._journal.claim)
         self._sealer.seal_synced(synced, all_finished=all_finished)
         return self._sealer
 
@@ -273,6 +273,8 @@ def describe_recording(metadata: Mapping[str, Any] | None, env: Document | None)
 @atexit.register
 def _close_all() -> None:
     recordings = list(_open_recordings)
+    if any(isinstance(recording.root, Url) for recording in recordings):
+        allow_uploads_at_exit()
     for recording in recordings:
         recording._requests.put("close")
     for recording in recordings:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,8 +83,13 @@ class Url:
 
     def upload(self, source: Path, *, replace: bool = True) -> None:
         """An object appears whole. Unless `replace`, only the first upload succeeds."""
-        with self._opened() as (system, path):
-            system.put_file(str(source), path, **({} if replace else {"mode": "create"}))
+        try:
+            with self._opened() as (system, path):
+                system.put_file(str(source), path, **({} if replace else {"mode": "create"}))
+        except Unreachable as error:
+            if replace or not self.exists():  # servers differ in how they say "too late"
+                raise
+            raise FileExistsError(f"{self} exists") from error
 
     def unlink(self, missing_ok: bool = False) -> None:
         try:
@@ -92,6 +98,18 @@ class Url:
         except FileNotFoundError:
             if not missing_ok:
                 raise
+
+
+class _Inline(ThreadPoolExecutor):
+    def submit(self, function: Any, /, *arguments: Any, **options: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(function(*arguments, **options))
+        return future
+
+
+def allow_uploads_at_exit() -> None:
+    """fsspec's event loop looks hosts up on a thread pool, which Python has shut down by then."""
+    require("fsspec.asyn", "s3").get_loop().set_default_executor(_Inline())
 
 
 Location: TypeAlias = Path | Url
