@@ -15,6 +15,7 @@ from recorder.core.spaces import Document, difference
 from recorder.core.values import tagged
 from recorder.store import files
 from recorder.store.foreign import import_hint
+from recorder.store.staging import set_aside
 from recorder.store.urls import Location, Url
 
 FORMAT = "episode-recorder"
@@ -76,6 +77,8 @@ class Catalog:
 def check_dataset(root: Location, on_damage: OnDamage = refuse) -> None:
     marker = root / _MARKER
     if not marker.exists():
+        if isinstance(root, Path) and not root.exists() and (old := set_aside(root)).exists():
+            raise DatasetError(f"{root} is being replaced, or that was cut short. It is in {old}.")
         if not root.exists():
             raise DatasetError(f"There is no dataset at {root}: no such folder.")
         hint = (isinstance(root, Path) and import_hint(root)) or f"it has no {_MARKER}."

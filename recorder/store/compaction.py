@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from recorder.core.columns import Column, Spec
 from recorder.core.errors import DatasetError
-from recorder.store import catalog, files
+from recorder.store import catalog, claims, files
 from recorder.store.builder import join_column
 from recorder.store.shard import Shard, read_shards, release_maps
-from recorder.store.shard_writer import commit_shards, write_shard
+from recorder.store.shard_writer import Written, commit_shards, write_shard
 from recorder.store.snapshot import MERGED_NAME, Snapshot
 from recorder.store.table import GAME, join_episodes
 from recorder.store.tasks import TASK_PREFIX
@@ -66,38 +66,47 @@ def _specs_of(shards: list[Shard]) -> dict[tuple[int, str], Spec] | None:
 
 def compact_shards(root: Location, progress: Callable[[int, int], object]) -> Compaction:
     catalog.check_dataset(root)
-    with _scratch(root) as scratch:
-        snapshot = Snapshot(root)
-        _clear_leftovers(snapshot)
-        count = before = sum(map(len, snapshot.shards.values()))
-        groups = [group for group in _groups(snapshot) if len(group.commits) > 1]
-        for number, group in enumerate(groups):
-            progress(number, len(groups))
-            count += _merge(root, scratch, group.commits) - sum(map(len, group.commits))
-            for shards in group.commits:
-                _remove(shards)
+    try:
+        with _workplace(root) as (scratch, renew):
+            snapshot = Snapshot(root)
+            renew()
+            _clear_leftovers(snapshot)
+            count = before = sum(map(len, snapshot.shards.values()))
+            groups = [group for group in _groups(snapshot) if len(group.commits) > 1]
+            for number, group in enumerate(groups):
+                progress(number, len(groups))
+                old = [shard for shards in group.commits for shard in shards]
+                written = _merge(root, scratch, old)
+                renew()
+                _commit(root, written, [shards[0] for shards in group.commits])
+                _remove(root, old)
+                count += len(written) - len(old)
+    except OSError as error:
+        raise DatasetError(f"Cannot compact {root}: {error}. No episode was lost.") from error
     return Compaction(before, count)
 
 
 @contextmanager
-def _scratch(root: Location) -> Iterator[Path]:
-    """Two compactions in an object store only store some episodes twice, which count once."""
+def _workplace(root: Location) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """A scratch folder, and a function that raises unless this is still the only compaction.
+
+    Two compactions in an object store only store some episodes twice, which count once.
+    """
     if isinstance(root, Url):
         with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder)
+            yield Path(folder), lambda: None
         return
     catalog.make_folders(root)
-    lock = files.try_lock(root / "catalog" / ".compacting")
-    if lock is None:
-        raise DatasetError(f"{root} is being compacted already.")
-    scratch = root / "shards" / ".compacting"
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        files.unlock(lock)
+    with claims.exclusive(root / "catalog", "compacting") as claim:
+        if claim is None:
+            raise DatasetError(f"{root} is being compacted already.")
+        scratch = root / "shards" / ".compacting"
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            yield scratch, claim.renew
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _groups(snapshot: Snapshot) -> list[_Group]:
@@ -111,9 +120,9 @@ def _groups(snapshot: Snapshot) -> list[_Group]:
     return groups
 
 
-def _merge(root: Location, scratch: Path, commits: list[list[Shard]]) -> int:
+def _merge(root: Location, scratch: Path, old: list[Shard]) -> list[Written]:
     by_agent: dict[int, list[Shard]] = {GAME: []}
-    for shard in (shard for shards in commits for shard in shards):
+    for shard in old:
         by_agent.setdefault(shard.agent, []).append(shard)
     written, tag = [], secrets.token_hex(_TAG_BYTES)
     for agent, shards in by_agent.items():
@@ -122,15 +131,19 @@ def _merge(root: Location, scratch: Path, commits: list[list[Shard]]) -> int:
         episodes = join_episodes([shard.episodes for shard in shards])
         written.append(write_shard(root, scratch, episodes, columns, agent, tag))
         release_maps()
-    records = [shards[0].commit for shards in commits]
+    return written
+
+
+def _commit(root: Location, written: list[Written], firsts: list[Shard]) -> None:
+    """`firsts` has a shard of each commit that is replaced."""
+    records = [shard.commit for shard in firsts]
     # A task's name is handed down for good, so that a late retry of it never counts.
     tasks = (
         n for r in records for n in r.document.get("replaces", ()) if n.startswith(TASK_PREFIX)
     )
-    generation = max(shards[0].generation for shards in commits) + 1
+    generation = max(shard.generation for shard in firsts) + 1
     replaces = [*(record.path.name for record in records), *tasks]
     commit_shards(root, written, replaces=replaces, generation=generation)
-    return len(written)
 
 
 def _column(name: str, shards: list[Shard]) -> Column:
@@ -139,11 +152,14 @@ def _column(name: str, shards: list[Shard]) -> Column:
     )
 
 
-def _remove(shards: list[Shard]) -> None:
-    """The commit goes last, since it names what is left to delete."""
+def _remove(root: Location, shards: list[Shard]) -> None:
+    """The commits go last, since they name what is left to delete."""
     for shard in shards:
         shard.path.unlink(missing_ok=True)
-    shards[0].commit.path.unlink(missing_ok=True)
+    if isinstance(root, Path):
+        files.sync(root / "shards")
+    for path in dict.fromkeys(shard.commit.path for shard in shards):
+        path.unlink(missing_ok=True)
 
 
 def _clear_leftovers(snapshot: Snapshot) -> None:
@@ -151,12 +167,14 @@ def _clear_leftovers(snapshot: Snapshot) -> None:
     root, records = snapshot.root, snapshot.catalog
     if isinstance(root, Path):
         files.sync(root / "catalog")  # it may not have got as far as making its commit last
-    for name in records.replaced & records.records.keys():
-        _remove(read_shards(root, [records.records[name]]))
+    kept = {shard.path.name for shards in snapshot.shards.values() for shard in shards}
+    replaced = [
+        record for record in records.of_kind("commit") if record.path.name in records.replaced
+    ]
+    _remove(root, [shard for shard in read_shards(root, replaced) if shard.path.name not in kept])
     if isinstance(root, Url):  # where such a file may belong to a compaction that is running
         return
     files.sync(root / "catalog")  # or a power cut could bring back what nothing replaces
-    committed = {shard.path.name for shards in snapshot.shards.values() for shard in shards}
     for name in files.list_names(root / "shards"):
-        if name not in committed and MERGED_NAME.fullmatch(name):
+        if name not in kept and MERGED_NAME.fullmatch(name):
             (root / "shards" / name).unlink()

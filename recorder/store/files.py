@@ -148,11 +148,13 @@ def publishing(
 
 def try_lock(path: Path) -> int | None:
     """A descriptor that holds the lock until it is closed, or None if someone else holds it."""
-    descriptor = open_inside(path, os.O_RDWR | os.O_CREAT)
+    descriptor = open_inside(path, os.O_RDWR | os.O_CREAT)  # NFS wants it open for writing
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    except OSError as error:
         os.close(descriptor)
+        if not isinstance(error, BlockingIOError):
+            raise
         return None
     return descriptor
 
@@ -176,19 +178,11 @@ def locked(path: Location) -> Iterator[None]:
         unlock(descriptor)
 
 
-def is_locked(path: Location) -> bool:
-    """Whether a process holds the lock. This needs no permission to write."""
-    if isinstance(path, Url):
-        return False
-    check_folder(path.parent)
-    try:
-        descriptor = open_inside(path)
-    except FileNotFoundError:
-        return False
+def is_locked(descriptor: int) -> bool:
+    """Whether a process holds the lock. NFS grants this shared one on a file opened for reading."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    finally:
-        os.close(descriptor)
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
     return False

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from recorder.core.errors import DamageError
 from recorder.core.values import Array
-from recorder.store import files
+from recorder.store import claims, files
 from recorder.store.cache import journal_home
 from recorder.store.catalog import OnDamage
 from recorder.store.cutter import Cutter
-from recorder.store.journal import OWNER_LOCK
+from recorder.store.journal import OWNER_CLAIM
 from recorder.store.journal_table import JournalTable
-from recorder.store.segment import Segment, read_segments, segment_number, segment_paths
+from recorder.store.segment import (
+    Segment,
+    flushed_end,
+    read_segments,
+    segment_number,
+    segment_paths,
+)
 from recorder.store.shard import Shard
 from recorder.store.table import GAME, join_episodes
 from recorder.store.urls import Location, Url
@@ -61,11 +67,11 @@ class Follower:
         return sum(self._sizes.values())
 
     def read(self) -> None:
-        self._is_live = files.is_locked(self.folder / OWNER_LOCK)
+        self._is_live = claims.is_held(self.folder / OWNER_CLAIM)
         for attempt in range(_ATTEMPTS, 0, -1):
-            paths = segment_paths(self.folder)
+            flushed, paths = flushed_end(self.folder), segment_paths(self.folder)
             try:
-                self._read(paths)
+                self._read(paths, flushed)
             except (FileNotFoundError, DamageError) as error:
                 # A writer renames and deletes segments, which can spoil a listing.
                 if attempt > 1 and segment_paths(self.folder) != paths:
@@ -83,13 +89,13 @@ class Follower:
             for segment in read_segments(paths, pinned=True, up_to_damage=True):
                 self._unread.append(segment)
 
-    def _read(self, paths: list[Location]) -> None:
+    def _read(self, paths: list[Location], flushed: tuple[int, int]) -> None:
         numbers = list(map(segment_number, paths))
         if self._latest is not None and self._latest.number in numbers:
             paths = paths[numbers.index(self._latest.number) :]
         else:  # sealing has overtaken this reader, which starts again from the catalog
             self._latest = self._cutter = None
-        self._unread = list(read_segments(paths, pinned=True, after=self._latest))
+        self._unread = list(read_segments(paths, flushed, pinned=True, after=self._latest))
         sizes = self._sizes | {segment.number: segment.end for segment in self._unread}
         self._sizes = {number: sizes.get(number, 0) for number in numbers}
 

@@ -7,6 +7,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import time
 from typing import Any, TypeAlias
 
 from xxhash import xxh3_64_digest
@@ -14,6 +15,7 @@ from xxhash import xxh3_64_digest
 from recorder.core.columns import Spec
 from recorder.core.pieces import Piece
 from recorder.store import files
+from recorder.store.claims import Claim
 
 SEGMENT_BYTES = 32 << 20
 SEGMENT_ROWS = 1 << 19  # bounds the memory that cutting a segment takes when rows are tiny
@@ -29,7 +31,8 @@ ALL_BITS = 2**64 - 1
 
 _HELD_UNCOMPRESSED = "infos", "extras"  # by a buffer, which compresses samples as they come
 
-OWNER_LOCK = "alive"
+OWNER_CLAIM = "alive"
+FLUSHED_NAME = re.compile(r"(?P<number>\d{8,})\.(?P<size>\d+)\.flushed")
 SEGMENT_NAME = re.compile(r"(?P<number>\d{8,})\.(?:open|(?P<size>\d+)\.synced)")
 
 
@@ -51,11 +54,12 @@ class Journal:
     """
 
     def __init__(self, folder: Path, on_rotation: Callable[[], None]) -> None:
-        # The folder appears with its lock already held, so nobody takes it for a dead writer's.
+        # The folder appears with its claim already held, so nobody takes it for a dead writer's.
         temporary = files.temporary_name(folder.parent)
         temporary.mkdir()
-        self._owner_lock = files.try_lock(temporary / OWNER_LOCK)
+        self.claim = Claim(temporary / OWNER_CLAIM)
         os.rename(temporary, folder)
+        self.claim.path = folder / OWNER_CLAIM
         self.folder, self._on_rotation = folder, on_rotation
         self._columns: dict[tuple[str, Spec], tuple[int, int]] = {}  # number, and bytes a row
         self._position: _Position = (0, 0, 0, 0, None, _NO_RECORD)
@@ -63,6 +67,7 @@ class Journal:
         self._segment, self._segment_first_row = 0, 0
         self._file: int | None = self._create(0)
         self._synced_segments = 0
+        self._flushed: Path | None = None
         self.held_bytes = 0
         """What appended rows took in memory, roughly, since the caller last set this to 0."""
         self._sync_lock = threading.RLock()  # a signal handler may flush during a flush
@@ -72,6 +77,8 @@ class Journal:
 
     def append(self, buffer: Any, pieces: Sequence[Piece]) -> None:
         """Write the buffer's new rows and `pieces` as one record: all of them survive, or none."""
+        if time() > self.claim.due:
+            self.claim.renew()
         if self._position is not self._written:
             self.settle()
         offset, rows_before, closes_before, defined, mark, _ = self._position
@@ -162,6 +169,7 @@ class Journal:
                 if path.exists():  # unless Ctrl-C came just after the rename
                     files.sync(path)
                     os.rename(path, path.with_suffix(f".{path.stat().st_size}.synced"))
+                self._sync_names()  # or a shard could outlast the journal that accounts for it
                 self._synced_segments = number + 1
             return self._synced_segments
 
@@ -169,16 +177,25 @@ class Journal:
         self.settle()
         self.sync_finished_segments()
         assert self._file is not None
+        flushed = self.folder / f"{self._segment:08d}.{self._written[0]}.flushed"
         os.fsync(self._file)
+        # This name tells a segment that was cut short later from one that a crash left torn.
+        flushed.touch()
+        earlier, self._flushed = self._flushed, flushed
+        if earlier is not None and earlier != flushed:
+            earlier.unlink(missing_ok=True)
+        self._sync_names()
+
+    def _sync_names(self) -> None:
         files.sync(self.folder)
         files.sync(self.folder.parent)
 
     def release(self) -> None:
         """Close this process's descriptors. Once no process has them, the journal is dead."""
-        for descriptor in (self._file, self._owner_lock):
-            if descriptor is not None:
-                os.close(descriptor)
-        self._file = self._owner_lock = None
+        file, self._file = self._file, None
+        self.claim.close()
+        if file is not None:
+            os.close(file)
 
 
 def _with_sizes(blobs: list[bytes]) -> bytes:

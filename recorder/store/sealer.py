@@ -6,13 +6,19 @@ from functools import partial
 from pathlib import Path
 
 from recorder.core.values import Array
-from recorder.store import catalog, files
+from recorder.store import catalog, claims, files
 from recorder.store.cache import journal_home
 from recorder.store.cutter import Cutter
 from recorder.store.follower import committed_episodes, local_journals
-from recorder.store.journal import OWNER_LOCK
+from recorder.store.journal import OWNER_CLAIM
 from recorder.store.journal_table import JournalTable
-from recorder.store.segment import Segment, read_segments, segment_number, segment_paths
+from recorder.store.segment import (
+    Segment,
+    flushed_end,
+    read_segments,
+    segment_number,
+    segment_paths,
+)
 from recorder.store.shard import read_shards
 from recorder.store.shard_writer import Written, commit_shards, write_shard
 from recorder.store.table import join_episodes
@@ -27,9 +33,10 @@ _WORTHWHILE_SHARE = 0.25
 class Sealer:
     """Seals one journal. Only synced segments are sealed, so no shard is ever ahead of them."""
 
-    def __init__(self, root: Location, folder: Path, *, is_new: bool = False) -> None:
-        """Unless the journal `is_new`, this goes on from what the catalog has of it."""
-        self._root, self._folder = root, folder
+    def __init__(self, root: Location, claim: claims.Claim, *, is_new: bool = False) -> None:
+        """`claim` is in the journal. Unless that `is_new`, this goes on from the catalog."""
+        folder = claim.path.parent
+        self._root, self._folder, self._claim = root, folder, claim
         committed: Array = join_episodes([])
         if not is_new:
             shards = read_shards(root, catalog.read_catalog(root).commits)
@@ -59,7 +66,7 @@ class Sealer:
 
     def finish(self) -> None:
         """Seal all that is left, running episodes as interrupted, and remove the journal."""
-        for segment in read_segments([*self._unread()], pinned=False):
+        for segment in read_segments([*self._unread()], flushed_end(self._folder), pinned=False):
             if not segment.is_synced:
                 files.sync(self._folder / segment.path.name)
             self._cutter.add(segment)
@@ -68,11 +75,14 @@ class Sealer:
         # The journal goes in one step. A part of it would number interrupted episodes otherwise.
         spent = self._folder.with_name(_SPENT_PREFIX + self._folder.name)
         self._folder.rename(spent)
+        files.sync(spent.parent)
         shutil.rmtree(spent, ignore_errors=True)
 
     def _seal_finished(self) -> None:
         for tables in self._cutter.take_finished(_SHARD_ROWS):
-            commit_shards(self._root, [self._write(table) for table in tables])
+            written = [self._write(table) for table in tables]
+            self._claim.renew()
+            commit_shards(self._root, written)
 
     def _write(self, table: JournalTable) -> Written:
         columns = {name: partial(table.find, name) for name in table.names}
@@ -85,7 +95,7 @@ def seal_dead_journals(root: Location) -> None:
         shutil.rmtree(spent, ignore_errors=True)
     for folder in local_journals(root):
         try:
-            if not files.is_locked(folder / OWNER_LOCK):
+            if not claims.is_held(folder / OWNER_CLAIM):
                 _seal_dead_journal(root, folder)
         except FileNotFoundError:
             pass  # another writer got there first
@@ -96,10 +106,12 @@ def seal_dead_journals(root: Location) -> None:
 def _seal_dead_journal(root: Location, folder: Path) -> None:
     if not (root / "catalog" / f"recording-{folder.name}").exists():
         return  # it belongs to an earlier dataset at the same URL
-    lock = files.try_lock(folder / "sealing")
-    if lock is None:
-        return
-    try:
-        Sealer(root, folder).finish()
-    finally:
-        files.unlock(lock)
+    with claims.exclusive(folder, "sealing") as claim:
+        if claim is not None:
+            # A writer on another machine that was only asleep must find that it cannot go on.
+            (folder / OWNER_CLAIM).unlink(missing_ok=True)
+            # What the writer left unsynced must last before anything is built on it.
+            for path in (folder, folder.parent, root / "catalog"):
+                if isinstance(path, Path):
+                    files.sync(path)
+            Sealer(root, claim).finish()

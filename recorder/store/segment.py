@@ -14,13 +14,21 @@ from recorder.core.pieces import FLAGS_SPEC, LANES_SPEC
 from recorder.core.values import Array
 from recorder.store import files
 from recorder.store.catalog import parsing
-from recorder.store.journal import ALL_BITS, CHECKSUM_BYTES, HEADER, SECTION, SEGMENT_NAME
+from recorder.store.journal import (
+    ALL_BITS,
+    CHECKSUM_BYTES,
+    FLUSHED_NAME,
+    HEADER,
+    SECTION,
+    SEGMENT_NAME,
+)
 from recorder.store.urls import Location
 
 _SECTION_DTYPE = np.dtype(
     [("column", "<u4"), ("row", "<u4"), ("span", "<u4"), ("count", "<u4"), ("bytes", "<u8")]
 )
 _SIZE_SPEC = Spec("plain", np.dtype("<i8"))
+_SECTOR_BYTES = 512
 
 
 class Segment:
@@ -76,8 +84,10 @@ class Segment:
                 break
             if offset + size > total:
                 break
-            if xxh3_64_digest(view[offset:end]) != data[end : offset + size]:
-                self._check_torn(data, offset, end)
+            if (checksum := xxh3_64_digest(view[offset:end])) != data[end : offset + size]:
+                kept = -end % _SECTOR_BYTES  # the disk may have stopped within the checksum
+                is_split = kept < CHECKSUM_BYTES and data[end : end + kept] == checksum[:kept]
+                self._check_torn(data, offset, end + kept * is_split)
                 break
             if not records:
                 self.rows_before, self.closes_before = rows_before, closes_before
@@ -179,12 +189,23 @@ def segment_number(path: Location) -> int:
     return int(path.name.partition(".")[0])
 
 
+def flushed_end(folder: Location) -> tuple[int, int]:
+    """The segment and the byte up to which the journal is known to have reached the disk."""
+    matches = filter(None, map(FLUSHED_NAME.fullmatch, files.list_names(folder)))
+    return max(((int(match["number"]), int(match["size"])) for match in matches), default=(0, 0))
+
+
 def read_segments(
-    paths: list[Location], *, pinned: bool, after: Segment | None = None, up_to_damage: bool = False
+    paths: list[Location],
+    flushed: tuple[int, int] = (0, 0),
+    *,
+    pinned: bool,
+    after: Segment | None = None,
+    up_to_damage: bool = False,
 ) -> Iterator[Segment]:
     """The segments that hold rows, up to the point at which a power cut may have ended them.
 
-    `after` is an earlier reading of the first.
+    `flushed` is from before the paths were listed. `after` is an earlier reading of the first.
     """
     previous = None
     for path in paths:
@@ -200,7 +221,13 @@ def read_segments(
             ):
                 if previous.is_synced or segment.is_synced:
                     raise damaged(path, "it does not go on where the segment before it ends")
-                return
+                break
         if segment.rows:
             yield segment
         previous, after = segment, None
+    if previous is None:
+        return
+    if previous.is_synced:  # a writer opens the next segment first
+        raise damaged(previous.path.parent, f"segment {previous.number + 1} is missing")
+    if (previous.number, previous.end) < flushed:
+        raise damaged(previous.path, "it ends before the last flush")

@@ -206,13 +206,19 @@ def _orphans(
         for name in names
         if name not in committed and name.endswith(".h5") and (match := _FIRST_ID.match(name))
     }
-    firsts = {n: own for n, own in firsts.items() if own[0] not in excused or MERGED_NAME.match(n)}
     if not firsts:
         return []
     episodes = join_episodes([shard.episodes for shard in shards])
-    episodes = episodes[np.isin(episodes["counter"], [first[1] for first in firsts.values()])]
-    held = {row[:2] for row in episodes.tolist()}
-    return [name for name, first in firsts.items() if first not in held]
+    orphans = []
+    for recording in {first[0] for first in firsts.values()}:
+        counters = episodes["counter"][episodes["recording"] == recording]
+        for name, (own, counter) in firsts.items():
+            if own == recording and counter not in counters:
+                # A writer commits in order, so only its latest shards can be waiting for theirs.
+                is_latest = counter > counters.max(initial=-1) and not MERGED_NAME.match(name)
+                if not (is_latest and recording in excused):
+                    orphans.append(name)
+    return sorted(orphans)
 
 
 def _in_order_of_beginning(records: list[catalog.Record]) -> list[Document]:
