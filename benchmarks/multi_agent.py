@@ -128,7 +128,7 @@ def against_one_env(api: str, agents: int, length: int, options: Options) -> lis
         "games": partial(_micros, OursOnGames(), games, agents),
         "single": partial(_micros, Ours(), single, 1),
     }
-    ours, peer = map(statistics.median, interleave(jobs, options.repeats(5)).values())
+    ours, peer = map(statistics.median, interleave(jobs, options.repeats(3)).values())
     work = f"{api}, {agents} agents, {length} steps each: CPU"
     note = "Per agent step, of 18 and 5 float32. The peer is our own recorder on a single env."
     return [Row(work, "µs/step", ours, peer, target=0.5, note=note)]
