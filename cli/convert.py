@@ -47,6 +47,11 @@ def _parse_columns(
     metavar="ROLE=NAME",
     help="parquet, lerobot: the column that holds the reward, the action and so on. Repeatable.",
 )
+@click.option(
+    "--no-final-observations",
+    is_flag=True,
+    help="minari: episodes of T steps have T observations, and lack the last.",
+)
 @_json_option
 def import_(source: str, path: str, as_json: bool, **options: Any) -> None:
     """Make a new dataset at PATH from another tool's.
@@ -69,17 +74,10 @@ def import_(source: str, path: str, as_json: bool, **options: Any) -> None:
 @click.argument("destination", type=click.Path())
 @click.option("--format", type=click.Choice(["csv", *_IMPORTS]), required=True)
 @click.option("--force", is_flag=True, help="Replace an earlier dataset of this format.")
-@click.option("--dataset-id", metavar="ID", help="minari: the id to store.")
-@click.option(
-    "--leave-out",
-    multiple=True,
-    metavar="LEAF",
-    help="minari: a leaf that the format cannot hold. Repeatable.",
-)
 @click.option(
     "--unknown-final",
     type=click.Choice(["refuse", "drop-step", "repeat"]),
-    help="minari: what to do when an episode's final observation is unknown.",
+    help="minari: what to do where a cut-off episode lacks its final observation.",
 )
 @click.option("--fps", type=click.IntRange(min=1), metavar="N", help="lerobot: steps a second.")
 @click.option("--task", metavar="TEXT", help="lerobot: what the agent was asked to do.")

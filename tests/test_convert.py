@@ -100,6 +100,15 @@ def test_a_cut_or_damaged_file_is_refused(tmp_path, kind):
     assert_refused(source, "actions")
 
 
+@pytest.mark.parametrize("chunks", [None, (2, 2)])
+def test_rows_that_were_never_written_are_no_observations(source, chunks):
+    with h5py.File(save(source, flat(observations=None)), "r+") as file:
+        array = file.create_dataset("observations", (7, 2), "f4", chunks=chunks)
+        if chunks:
+            array[:4] = 1
+    assert_refused(source, "observations was never written in full")
+
+
 @pytest.mark.parametrize("way", ["link", "storage", "virtual", "filter", "loop"])
 def test_no_other_file_is_read(source, tmp_path, way):
     other = str(save(tmp_path / "other.h5", {"x": np.arange(7)}))
@@ -121,7 +130,7 @@ def test_no_other_file_is_read(source, tmp_path, way):
 
 
 def test_an_unknown_option_or_format_is_told_the_known_ones(source, cartpole):
-    with pytest.raises(ContractError, match="no option fps. Its options are max_episode_steps"):
+    with pytest.raises(ContractError, match="no option fps .* It takes max_episode_steps"):
         recorder.import_dataset(source, "new", fps=3)
     with pytest.raises(ContractError, match="no 'csv' import. The formats are d4rl, lerobot"):
         recorder.import_dataset(source, "new", format="csv")
@@ -134,12 +143,14 @@ def test_force_replaces_only_what_is_of_the_same_kind(source, cartpole, tmp_path
     dataset, _ = imported(source)
     Path("notes").mkdir()
     Path("notes/thesis.txt").write_text("precious")
+    recorder.export_dataset(cartpole, tmp_path / "project", "minari")
+    Path("project/train.py").touch()
     before = files(tmp_path)
     with pytest.raises(DatasetError, match="--force"):
         recorder.import_dataset(source, dataset.path)
     with pytest.raises(DatasetError, match="--force"):
         recorder.export_dataset(cartpole, source, "d4rl")
-    for other in "notes", "notes/thesis.txt", source, dataset.path:
+    for other in "notes", "project", "notes/thesis.txt", source, dataset.path:
         for format in "robomimic", "minari", "csv":
             with pytest.raises(DatasetError, match="something else"):
                 recorder.export_dataset(cartpole, other, format, force=True)

@@ -32,8 +32,10 @@ def robomimic_demo(number):
         "rewards": path[1:, 0],
         "dones": np.array([0, 1, 1]) * (number != 2),
         "states": path[:-1] * 2,
-        **{"obs/eef": path[:-1], "obs/image": frames[:-1]},
-        **{"next_obs/eef": path[1:], "next_obs/image": frames[1:]},
+        "obs/eef": path[:-1],
+        "obs/image": frames[:-1],
+        "next_obs/eef": path[1:],
+        "next_obs/image": frames[1:],
     }
 
 
@@ -99,6 +101,17 @@ def test_an_imported_file_is_exported_as_it_was(lift, tmp_path):
     back, _ = imported(tmp_path / "out.hdf5")
     assert_equal_datasets(back, view)
     assert back.metadata["splits"] == {"valid": back.ids[:1], "train": back.ids[1:]}
+
+
+def test_what_was_added_to_an_export_is_kept(file, tmp_path):
+    recorder.export_dataset(recorder.load(SAMPLES / "cartpole")[:2], file, "robomimic")
+    with h5py.File(file, "r+") as edited:
+        edited["mask/valid"], edited["data/demo_1"].attrs["success"] = [b"demo_1"], True
+    dataset, _ = imported(file)
+    assert dataset[1].options == {"success": True}
+    recorder.export_dataset(dataset[::-1], tmp_path / "out.hdf5", "robomimic")
+    with h5py.File(tmp_path / "out.hdf5") as got:
+        assert list(got["mask/valid"]) == [b"demo_0"]
 
 
 def test_isaac_lab(file, tmp_path):

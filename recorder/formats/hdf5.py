@@ -4,6 +4,7 @@ import importlib.util
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,21 @@ _BUILT_IN_FILTERS = {
 def open_foreign(path: Path) -> Iterator[h5py.File]:
     """Open a file that is wholly its own content. Errors in the block are put down to it."""
     with blaming(path), _open(path) as file:
-        links: list[tuple[bytes, int]] = []
-        file.id.links.visit(lambda name, link: links.append((name, link.type)), info=True)
-        for name, kind in links:
-            if kind == h5l.TYPE_HARD:
-                _check_storage(name, h5o.open(file.id, name))
-            elif kind != h5l.TYPE_SOFT:
-                raise ValueError(f"{_shown(name)} is a link to another file, which is not followed")
+        if fault := file.id.links.visit(partial(_fault_of, file.id), info=True):
+            raise fault
         yield file
+
+
+def _fault_of(root: Any, name: bytes, link: Any) -> Exception | None:
+    """Returned, which ends the visit, since h5py garbles what a visitor raises."""
+    try:
+        if link.type == h5l.TYPE_HARD:
+            _check_storage(name, h5o.open(root, name))
+        elif link.type != h5l.TYPE_SOFT:
+            raise ValueError(f"{_shown(name)} is a link to another file, which is not followed")
+    except Exception as error:
+        return error
+    return None
 
 
 def _open(path: Path) -> h5py.File:

@@ -25,6 +25,10 @@ SUFFIXES: dict[str, tuple[str, ...]] = {
     "robomimic": (".hdf5", ".h5"),
 }
 """How the files of each format that can be written end. With none, it is a folder."""
+_FOLDER_ENTRIES = {
+    "lerobot": {"data", "images", "meta", "videos", "README.md", ".gitattributes", ".DS_Store"},
+    "minari": {"data", ".DS_Store"},
+}
 _MINARI_PREFIX = "minari:"
 _MINARI_ID = re.compile(r"\w[-\w/]*-v\d+")
 
@@ -38,9 +42,14 @@ def converter(format: str, verb: str, options: Mapping[str, Any]) -> Callable[..
     parameters = inspect.signature(function).parameters.values()
     taken = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in taken]:
-        offer = f"Its options are {', '.join(taken)}." if taken else "It takes none."
-        raise ContractError(f"The {format} {doing} has no option {unknown[0]}. {offer}")
+        offer = f"It takes {', '.join(map(_spelt, taken)) or 'none'}."
+        raise ContractError(f"The {format} {doing} has no option {_spelt(unknown[0])}. {offer}")
     return partial(function, **options)
+
+
+def _spelt(option: str) -> str:
+    flag = "column" if option == "columns" else option.replace("_", "-")
+    return f"{option} (--{flag})"
 
 
 def find_source(source: str | os.PathLike[str]) -> Path:
@@ -115,6 +124,8 @@ def is_of_format(path: Path, format: str) -> bool:
     suffixes = SUFFIXES[format]
     if path.is_dir() == bool(suffixes):
         return False
+    if path.is_dir() and not _FOLDER_ENTRIES[format].issuperset(os.listdir(path)):
+        return False  # such as a project's folder, with a dataset among other things
     found = None
     with suppress(ValueError):
         found = detect_format(path)

@@ -1,5 +1,6 @@
 """Telling other tools' datasets by their content."""
 
+import re
 import shlex
 import zipfile
 from contextlib import suppress
@@ -19,7 +20,6 @@ _FOLDER_SIGNS = {
     "minari": (
         *(f"{data}main_data.hdf5" for data in ("data/", "")),
         *(f"{data}0/part-0.*" for data in ("data/", "")),
-        "data/metadata.json",
     ),
     "parquet": ("*.parquet", "*=*/**/*.parquet"),
 }
@@ -44,7 +44,7 @@ def detect_format(path: Path) -> str | None:
         for name, signs in _FOLDER_SIGNS.items():
             if any(next(path.glob(sign), None) for sign in signs):
                 return name
-        return None
+        return "minari" if _is_minari_metadata(path / "data" / "metadata.json") else None
     if not path.is_file():
         return None
     with open(path, "rb") as file:
@@ -55,9 +55,16 @@ def detect_format(path: Path) -> str | None:
         return _of_names(_zip_names(path))
     if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048)):
         return _of_names(_hdf5_names(path))
-    if path.name == "metadata.json" and detect_format(path.parent) == "minari":
-        return "minari"
-    return None
+    if path.parts[-2:] == ("meta", "info.json"):
+        return "lerobot"
+    return "minari" if path.name == "metadata.json" and _is_minari_metadata(path) else None
+
+
+def _is_minari_metadata(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return re.search(rb'"(minari_version|dataset_id)"', file.read(1 << 24)) is not None
 
 
 def _of_names(names: set[str]) -> str | None:

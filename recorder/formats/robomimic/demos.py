@@ -12,6 +12,8 @@ from recorder.formats.steps.containers import Contents
 from recorder.formats.steps.layout import Layout
 from recorder.formats.steps.rows import Rows, joined, set_rows
 
+SPLITS = "splits"
+"""The metadata key that has the episode ids of each mask."""
 OPTIONS_ATTRIBUTE = "recorder_options"
 SEED_ATTRIBUTE = "recorder_seed"
 _ROOTS = {"obs": "observations", "next_obs": "next/observations", "actions": "actions"}
@@ -47,9 +49,12 @@ def exported_demo(contents: Contents, layout: Layout, length: int) -> Demo:
     truncated = is_set("flags/truncated") or not (terminated or is_set("flags/interrupted"))
     has_final = _has_successors(columns) and not is_set("flags/final_unknown")
     seed, options = (
-        from_json(contents.get(a, "null")) for a in (SEED_ATTRIBUTE, OPTIONS_ATTRIBUTE)
+        from_json(contents.pop(a, "null")) for a in (SEED_ATTRIBUTE, OPTIONS_ATTRIBUTE)
     )
-    seed = contents.get("seed", seed)
+    seed = contents.pop("seed", seed)
+    contents.pop("num_samples", None)
+    if contents and isinstance(options, dict | None):  # added to the file since
+        options = importing.nested(contents) | (options or {})
     return Demo(columns, length, terminated, truncated, has_final, seed, options)
 
 

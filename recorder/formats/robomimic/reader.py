@@ -13,15 +13,12 @@ import numpy as np
 from recorder.core.spaces import Document
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, counted, listed
-from recorder.formats.robomimic.demos import Demo, count_steps, exported_demo, foreign_demo
+from recorder.formats.robomimic.demos import SPLITS, Demo, count_steps, exported_demo, foreign_demo
 from recorder.formats.sink import Sink
 from recorder.formats.steps import importing
 from recorder.formats.steps.containers import Contents, group_contents
 from recorder.formats.steps.layout import take_layout
 from recorder.formats.steps.rows import Rows
-
-SPLITS = "splits"
-"""The metadata key that has the episode ids of each of the file's masks."""
 
 
 def read(source: Path, sink: Sink, job: Job) -> None:
@@ -33,7 +30,10 @@ def read(source: Path, sink: Sink, job: Job) -> None:
         rest = group_contents(file, skip=["data"]) | group_contents(data, skip=set(groups))
         rest.pop("total", None)
         layout, masks = take_layout(rest), _take_masks(rest, names, job)
-        metadata = importing.nested(rest) if not layout else layout.metadata
+        metadata = importing.nested(rest)
+        if layout:
+            metadata.pop("env_args", None)  # the layout has the env
+            metadata |= layout.metadata
         if masks:
             metadata[SPLITS] = {
                 mask: [sink.episode_id(n) for n, name in enumerate(names) if name in members]
@@ -102,7 +102,7 @@ def _begin(sink: Sink, demo: Demo, metadata: dict[str, Any], job: Job) -> None:
     spaces = (importing.space_of(demo.columns, root) for root in ("observations", "actions"))
     sink.begin(next(spaces), next(spaces), _env(metadata.get("env_args")), metadata)
     job.note("The file stores no spaces, so they were inferred from the arrays.")
-    job.note(f"Each episode's options have its demo's {listed(list(demo.options))}.")
+    job.note(f"Kept in each episode's options: {listed(list(demo.options))}.")
 
 
 def _env(arguments: Any) -> Document | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from recorder.core.values import NUMERIC_KINDS, tagged, to_json
 from recorder.formats.job import Job, counted
-from recorder.formats.robomimic.demos import OPTIONS_ATTRIBUTE, SEED_ATTRIBUTE
+from recorder.formats.robomimic.demos import OPTIONS_ATTRIBUTE, SEED_ATTRIBUTE, SPLITS
 from recorder.formats.steps.exporting import SIDE_GROUP, Table, write_array
 from recorder.formats.steps.layout import LAYOUT_PATH
 from recorder.replay.dataset import Dataset
@@ -34,7 +34,7 @@ def write(dataset: Dataset, destination: Path, job: Job) -> None:
     _tell(dataset, table, job)
     edges = np.append(0, np.cumsum(dataset.lengths)).tolist()
     row_bytes = sum(rows.row_bytes for rows in table.arrays.values())
-    masks: dict[str, list[bytes]] = {}
+    masks = _masks_by_id(dataset)
     with h5py.File(destination, "w", locking=False) as file:
         data = file.create_group("data")
         data.attrs.update(total=dataset.total_steps, env_args=_env_arguments(dataset))
@@ -48,13 +48,24 @@ def write(dataset: Dataset, destination: Path, job: Job) -> None:
                 for path, rows in table.arrays.items():
                     write_array(demo, path, rows.window(start, stop))
                 for mask in _write_start(demo, seed, own):
-                    masks.setdefault(mask, []).append(f"demo_{number}".encode())
+                    masks.setdefault(mask, set()).add(number)
                 demo.attrs["num_samples"] = stop - start
                 job.progress(stop, edges[-1])
             release_maps()
         for mask, members in masks.items():
-            file[f"mask/{mask}"] = np.array(members)
+            file[f"mask/{mask}"] = np.array([f"demo_{n}" for n in sorted(members)], "S")
         file[LAYOUT_PATH] = np.bytes_(table.layout())
+
+
+def _masks_by_id(dataset: Dataset) -> dict[str, set[int]]:
+    splits, masks = dataset.metadata.get(SPLITS), {}
+    if isinstance(splits, dict):
+        ids = dataset.ids
+        for name, members in splits.items():
+            if _PLAIN_NAME.fullmatch(str(name)) and isinstance(members, list):
+                wanted = set(map(str, members))
+                masks[str(name)] = {number for number, own in enumerate(ids) if own in wanted}
+    return {name: numbers for name, numbers in masks.items() if numbers}
 
 
 def _add_dones(table: Table) -> None:

@@ -22,6 +22,9 @@ from recorder.formats.job import Job
 from recorder.formats.steps.rows import Rows
 
 Contents: TypeAlias = dict[str, Any]
+PICKLED = object()
+"""Stands for an array of Python objects, which is never read."""
+_NEVER_BLANK = ("observations", "next_observations", "obs", "next_obs")
 
 
 def group_contents(
@@ -36,11 +39,21 @@ def group_contents(
         if isinstance(node, h5py.Group):
             contents.update(group_contents(node, f"{path}/", (*above, group.id)))
         elif isinstance(node, h5py.Dataset) and node.shape is not None:
+            if path.partition("/")[0] in _NEVER_BLANK and _has_holes(node):
+                raise ValueError(f"{path} was never written in full")
             contents.update(attributes(node, f"{path}."))
             # Opened again for each read, since thousands of open arrays would fill the memory.
             read = partial(_read_hdf5, group, name)
             contents.update(_entries(path, node.shape + node.dtype.shape, node.dtype.base, read))
     return contents
+
+
+def _has_holes(array: h5py.Dataset) -> bool:
+    """A writer that made room for its rows and then died leaves some that read as zeros."""
+    if array.chunks is None:
+        return bool(array.size) and not array.id.get_storage_size()
+    counts = (-(-size // chunk) for size, chunk in zip(array.shape, array.chunks, strict=True))
+    return bool(array.id.get_num_chunks() < math.prod(counts))
 
 
 def _read_hdf5(group: h5py.Group, name: str, rows: Any) -> Any:
@@ -125,10 +138,6 @@ def npz_contents(path: Path, scratch: Path, job: Job) -> Iterator[Contents]:
             job.progress(unpacked.tell(), total)
             unpacked.seek(0, 2)
         yield contents
-
-
-PICKLED = object()
-"""Stands for an array of Python objects, which is never read."""
 
 
 def _read_unpacked(
