@@ -75,7 +75,7 @@ def info(options: Options) -> list[Row]:
             name = _minari_dataset(folder / "minari")
             jobs["peer"] = _command(folder, f"minari show {name}")
             check(f" {MINARI_EPISODES} " in jobs["peer"](), "minari show gives no episode count")
-        seconds = median_seconds(jobs, options.repeats(9))
+        seconds = median_seconds(jobs, options.repeats(7))
     work = f"`info` on {count:,} episodes, against `minari show` on {MINARI_EPISODES}"
     return [Row(work, "s", seconds["ours"], seconds.get("peer"), target=2, note=_NOTE)]
 
