@@ -37,6 +37,9 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
     def __len__(self) -> int:
         return self.num_envs
 
+    def render(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.env.render(*arguments, **keywords)
+
     def reset(self, env_id: Any = None, **keywords: Any) -> Any:
         """No seed is stored, because EnvPool ignores it."""
         mask = np.full(self.num_envs, env_id is None)
@@ -71,13 +74,14 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
         return action, self._every_lane if env_id is None else self._checked(env_id)
 
     def _checked(self, env_id: Any) -> Array:
-        lanes = to_numpy(env_id).astype(np.intp).reshape(-1)
-        if lanes.tobytes() != self._lanes.tobytes():  # which usually are handed back
-            size = len(self._every_lane)
-            if len(np.intersect1d(lanes, self._every_lane)) < len(lanes):
-                raise ContractError(
-                    f"env_id must hold different numbers from 0 to {size - 1}, not {env_id!r:.80}."
-                )
+        if self._are_latest(env_id):
+            return self._lanes
+        lanes, size = to_numpy(env_id).astype(np.intp).reshape(-1), len(self._every_lane)
+        numbers = set(lanes.tolist())
+        if len(numbers) < len(lanes) or not 0 <= min(numbers, default=-1) <= max(numbers) < size:
+            raise ContractError(
+                f"env_id must hold different numbers from 0 to {size - 1}, not {env_id!r:.80}."
+            )
         return lanes
 
 

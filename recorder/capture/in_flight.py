@@ -17,18 +17,21 @@ class InFlight:
 
     def put(self, lanes: Array, columns: Columns) -> None:
         """Row i of `columns` belongs to env `lanes[i]`, for which nothing is held."""
-        self._spread()
+        if self._latest is not None:
+            self._spread()
         self._latest = lanes, columns
 
     def take(self, lanes: Array) -> Columns:
         """Remove these envs' rows, and return them in that order."""
-        if self._latest is not None and self._latest[0].tobytes() == lanes.tobytes():
-            (_, columns), self._latest = self._latest, None
-            return columns
-        self._spread()
+        if self._latest is not None:
+            owners, columns = self._latest
+            if owners is lanes or owners.tobytes() == lanes.tobytes():
+                self._latest = None
+                return columns
+            self._spread()
         columns = {}
         for (name, spec), (values, is_held) in self._slots.items():
-            present = is_held[lanes]
+            present = is_held.take(lanes)
             is_whole = b"\0" not in present.tobytes()
             rows = values.take(lanes if is_whole else lanes[present], axis=0)
             if len(rows):
@@ -39,8 +42,7 @@ class InFlight:
         return columns
 
     def _spread(self) -> None:
-        if self._latest is None:
-            return
+        assert self._latest is not None
         (lanes, columns), self._latest = self._latest, None
         for name, column in columns.items():
             rows, size = _as_array(column), self._num_envs

@@ -17,6 +17,13 @@ from recorder.core.columns import Columns
 from recorder.core.errors import ContractError
 from recorder.core.values import Array, count_rows, to_numpy
 
+# Where an env stands. A call adds _BUSY, and its result takes that away.
+_STOPPED, _RUNNING, _ENDED = 0, 1, 2  # the result that follows an ending only carries a reset
+_BUSY = 4
+_READY = bytes([_RUNNING, _ENDED])
+_STEPPING, _RESETTING = _BUSY + _RUNNING, _BUSY + _ENDED
+_OWING = bytes([_STEPPING, _RESETTING])
+
 
 class RecordedPool(RecordedVectorEnv):
     """What is inherited sees only the rows of one result, which are the envs in `_lanes`."""
@@ -29,9 +36,8 @@ class RecordedPool(RecordedVectorEnv):
         self._is_async = batch_size < size
         self._has_strays = False  # results that were on their way when an error came
         self._lanes = self._every_lane = np.arange(size)
-        self._ready = np.zeros(size, bool)  # has given a result, and may be sent an action
-        self._busy = np.zeros(size, bool)  # owes a result
-        self._owes_reset = np.zeros(size, bool)  # its next result only carries a reset
+        self._lanes_key = self._lanes.astype(np.int32).tobytes()
+        self._states = np.full(size, _STOPPED, np.uint8)
         self._in_flight = InFlight(size)
         self._extras_rows = 0
 
@@ -61,29 +67,28 @@ class RecordedPool(RecordedVectorEnv):
 
     def _expect_resets(self, mask: Array, seed: Any = None) -> None:
         self._recording.check()
-        if self._has_strays or self._busy.any():
+        if self._has_strays or self._states.max() >= _BUSY:
             raise ContractError(
                 "Some envs still owe a result, which could be taken for the reset's. Receive every "
                 "result before a reset, or make a new env."
             )
         self._select(self._every_lane)
         starts = self._start_columns(seed, None, mask)
-        self._stream.running[:] = self._ready
+        self._stream.running[:] = self._states == _RUNNING
         self._stream.interrupt(mask)
-        self._ready &= ~mask
-        self._busy |= mask
-        self._owes_reset |= mask
+        self._states[mask] = _RESETTING
         self._in_flight.put(self._every_lane, starts)
         if mask.all():
             self._extras = None
 
     def _expect_steps(self, actions: Any, lanes: Array) -> None:
         """Call this before the env sees `actions`, whose row i goes to env `lanes[i]`."""
-        ready = self._ready
-        if b"\0" in ready[lanes].tobytes():
+        states = self._states.take(lanes)
+        # On a few envs, methods of bytes take a fraction of the time of NumPy's comparisons.
+        if unready := states.tobytes().lstrip(_READY):
             self._recording.check()
             raise ContractError(
-                f"Env {lanes[ready[lanes].argmin()]} cannot take an action: it was not reset, "
+                f"Env {lanes[-len(unready)]} cannot take an action: it was not reset, "
                 "still owes a result, or raised an error. Call reset, or recv, first."
             )
         codec = self._stream.action
@@ -97,7 +102,7 @@ class RecordedPool(RecordedVectorEnv):
                 )
             columns.update(extras)
         self._in_flight.put(lanes, columns)
-        ready[lanes], self._busy[lanes] = False, True
+        self._states[lanes] = states + _BUSY
 
     def _receive(self, result: tuple[Any, ...]) -> None:
         named = entry(result[-1], "env_id")
@@ -106,44 +111,48 @@ class RecordedPool(RecordedVectorEnv):
                 'The info has no "env_id" to tell whose rows these are. Record the env beneath '
                 "the wrapper that removes it."
             )
-        lanes = to_numpy(named).astype(np.intp)
-        if lanes.tobytes() != self._lanes.tobytes():
-            self._select(lanes)
-        busy, due = self._busy[lanes], self._owes_reset[lanes]
-        sent = self._in_flight.take(lanes)
+        if not self._are_latest(named):
+            self._select(to_numpy(named))
+        lanes = self._lanes
+        states, sent = self._states.take(lanes), self._in_flight.take(lanes)
         if len(result) == 2:
-            self._record_reset(busy, due, sent, *result)
-        else:
-            if b"\0" in busy.tobytes():
-                raise ContractError(
-                    f"Env {lanes[busy.argmin()]} gave a result whose action is unknown: it was "
-                    "sent past the recorder, or before an error. Reset the env, or make a new one."
-                )
-            self._due = due if b"\1" in due.tobytes() else None
-            was_due = self._due is not None
-            self._record(sent, {}, result)
-            if was_due or self._due is not None:
-                self._owes_reset[lanes] = False if self._due is None else self._due
-        self._ready[lanes], self._busy[lanes] = True, False
+            return self._record_reset(states, sent, *result)
+        codes = states.tobytes()
+        if unasked := codes.lstrip(_OWING):
+            raise ContractError(
+                f"Env {lanes[-len(unasked)]} gave a result whose action is unknown: it was sent "
+                "past the recorder, or before an error. Reset the env, or make a new one."
+            )
+        self._due = states == _RESETTING if _RESETTING in codes else None
+        self._record(sent, {}, result)
+        self._states[lanes] = _RUNNING
+        if self._due is not None:
+            self._states[lanes[self._due]] = _ENDED
+        return None
 
-    def _record_reset(
-        self, busy: Array, due: Array, starts: Columns, observations: Any, info: Any
-    ) -> None:
-        """Rows that are not `busy` belong to envs that a partial reset left alone."""
-        if (busy & ~due).any():
+    def _record_reset(self, states: Array, starts: Columns, observations: Any, info: Any) -> None:
+        """A partial reset may also return the envs that it left alone."""
+        if _STEPPING in states:
             raise ContractError("A step came back with no reward or flags. Call recv() plainly.")
-        self._stream.start(busy, self._observe(observations), {**self._infos(info, busy), **starts})
-        self._owes_reset[self._lanes[busy]] = False
+        mask = states == _RESETTING
+        self._stream.start(mask, self._observe(observations), {**self._infos(info, mask), **starts})
+        self._states[self._lanes[mask]] = _RUNNING
+
+    def _are_latest(self, env_id: Any) -> bool:
+        """Whether these are the envs of the latest result, in the int32 that pools name them in."""
+        is_plain = type(env_id) is np.ndarray and env_id.dtype.char == "i"
+        return is_plain and env_id.tobytes() == self._lanes_key
 
     def _select(self, lanes: Array) -> None:
-        self._lanes, self._size = lanes, len(lanes)
+        self._lanes, self._size = lanes.astype(np.intp), len(lanes)
+        self._lanes_key = lanes.astype(np.int32, copy=False).tobytes()
         self._stream.select(lanes)
 
     def _give_up(self) -> None:
         super()._give_up()
         self._in_flight = InFlight(self.num_envs)
-        self._has_strays |= self._is_async and bool(self._busy.any())
-        self._ready[:] = self._busy[:] = False
+        self._has_strays |= self._is_async and bool(self._states.max() >= _BUSY)
+        self._states[:] = _STOPPED
 
     def _attach(self, outputs: dict[str, Any]) -> None:
         tree: Any = outputs
