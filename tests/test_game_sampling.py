@@ -221,7 +221,7 @@ def test_an_unlike_agent_is_refused_even_if_it_never_acts(field, path):
     first = {"a": np.ones(2), "b": np.ones(3)}
     with recorder.Writer(path) as writer:
         game = writer.start_game(first, {agent: {"action_mask": first[agent]} for agent in first})
-        game.add_step(act={"a": 1}, next_obs=first, rew={}, terminated=True, truncated=False)
+        game.add_step(act={"a": 1}, next_obs={}, rew={}, terminated=True, truncated=False)
     with pytest.raises(recorder.ContractError, match=f"{field} differs between agents"):
         recorder.load(path).arrays(fields=field)
 
