@@ -14,7 +14,7 @@ from .selection import selection_options
 _force = click.option("--force", is_flag=True, help="Replace a dataset that is there already.")
 
 
-def _write(datasets: list[recorder.Dataset], destination: str, force: bool) -> None:
+def _write(datasets: "list[recorder.Dataset]", destination: str, force: bool) -> None:
     with progress_bar("episodes") as progress:
         written = recorder.merge(datasets, destination, force=force, progress=progress)
     amount = f"{text.count(len(written), 'episode')} ({text.count(written.total_steps, 'step')})"
