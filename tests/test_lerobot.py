@@ -224,6 +224,7 @@ FAULTS = {
     "outside its part of the video": lambda root: shift_video(root, to=0.1),
     "leads outside": lambda root: edit_info(root, video_path="../other.mp4"),
     "format v2.1.*convert_dataset_v21": lambda root: edit_info(root, codebase_version="v2.1"),
+    "fps must be a number": lambda root: edit_info(root, fps="30"),
     "counts 9 episodes": lambda root: edit_info(root, total_episodes=9),
     "info.json: it is not valid JSON": lambda root: os.truncate(root / "meta/info.json", 50),
 }

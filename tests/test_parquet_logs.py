@@ -54,13 +54,20 @@ def test_columns_are_mapped_and_the_others_kept(load):
     assert "Kept as extras: note, when" in notes
 
 
-@pytest.mark.parametrize("names", [("obs_{}", "next_obs_{}"), ("State[{}]", "State Next[{}]")])
+@pytest.mark.parametrize(
+    "names", [("obs_{}", "next_obs_{}"), ("obs.{}", "new_obs.{}"), ("State[{}]", "State Next[{}]")]
+)
 def test_numbered_columns_make_a_vector(load, names):
     frame = log()
     sources = zip(names, (frame.pop("obs"), frame.pop("next_obs")), strict=True)
     wide = {form.format(n): own + n for form, own in sources for n in sorted(range(12), key=str)}
     dataset, _ = load(frame.assign(**wide))
     assert observed(dataset) == [np.add.outer(own, range(12)).tolist() for own in OBSERVED]
+
+
+def test_a_number_in_a_lone_columns_name_makes_no_vector(load):
+    frame = log().rename(columns={"obs": "s0", "next_obs": "s1"})
+    assert observed(load(frame, observation="s0", next_observation="s1")[0]) == OBSERVED
 
 
 def test_rllib_columns_structs_and_odd_types(load):
@@ -213,6 +220,7 @@ FAULTS = {
     ),
     "episode is empty": (BARE.assign(episode=BARE.episode.mask(BARE.obs == 1)), {}),
     "one flag a row": (BARE.assign(terminated=0.5), {}),
+    "most rows have an end flag": (BARE.assign(terminated=True), {}),
     "one number a row": (BARE.assign(reward=[[1, 2]] * 8), {}),
     "it has no rows": (BARE[:0], {}),
 }

@@ -33,7 +33,7 @@ def compute_stats(
     stats = {}
     for name in _numeric_leaves(reader, fields):
         gatherer = reader.gatherer(name)
-        moments = _Moments(gatherer.spec.shape)
+        moments = Moments(gatherer.spec.shape)
         for rows in _row_chunks(reader, places, name):
             if not gatherer.is_dense:
                 rows = rows[gatherer.presence(rows)]
@@ -84,7 +84,7 @@ def _row_chunks(reader: Reader, places: Array, name: str) -> Iterator[Array]:
         yield numbers + shifts[starts.searchsorted(numbers, side="right") - 1]
 
 
-class _Moments:
+class Moments:
     """Merges each chunk's squared deviations from its own mean, so large offsets do no harm."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recorder.core import freeform
-from recorder.core.names import Branch, build, outline
+from recorder.core.names import root_of
 from recorder.core.values import Array, Tree, object_array, to_json
 from recorder.formats.arrow.arrays import to_cells
 from recorder.formats.arrow.description import Origin
 from recorder.formats.arrow.frames import Counter, Frames
+from recorder.formats.sink import Named, Sparse
 from recorder.formats.transitions import Cells
 
 
@@ -52,17 +52,10 @@ class ColumnReader:
         return np.asarray(unequal.reshape(len(one), -1).any(axis=1))
 
     def leaf(self, columns: str | list[str], cells: Cells) -> Any:
-        """An array, masked where it is absent, or frames that are yet to be fetched."""
-        values, present = cells.values, cells.mask
-        if counter := self._counter(columns):
-            if present.all():
-                return Frames(counter, values)
-            tickets, values = (
-                values[present],
-                np.zeros((len(values), *counter.shape), counter.dtype),
-            )
-            values[present] = counter.fetch(tickets)
-        return values if present.all() else freeform.masked(values, present)
+        """A leaf for the sink: an array, or frames that are yet to be fetched."""
+        values = cells.values if cells.present is None else cells.values[cells.present]
+        rows = Frames(counter, values) if (counter := self._counter(columns)) else values
+        return rows if cells.present is None else Sparse(rows, cells.present)
 
 
 def _vector(names: list[str], parts: list[Cells]) -> Cells:
@@ -104,8 +97,7 @@ def with_finals(own: Cells, finals: Cells, ends: Array) -> Cells:
 
 def trees(leaves: Mapping[str, Any]) -> dict[str, Tree]:
     """By root."""
-
-    def mixed(node: Branch) -> Tree:
-        return freeform.as_objects(node, dict(leaves))
-
-    return {root: build(node, leaves, mixed) for root, node in outline(leaves).items()}
+    roots = dict.fromkeys(map(root_of, leaves))
+    return {
+        root: Named((n, own) for n, own in leaves.items() if root_of(n) == root) for root in roots
+    }

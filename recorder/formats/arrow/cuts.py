@@ -57,10 +57,14 @@ class Cut(NamedTuple):
 
 
 class Cutter:
-    """With `flags_cut`, a flag ends an episode even where the episode's column goes on."""
+    """Cuts lots one after another, and counts what it had to infer.
 
-    def __init__(self, roles: Roles, reader: ColumnReader, flags_cut: bool) -> None:
-        self._roles, self._reader, self._flags_cut = roles, reader, flags_cut
+    In a log, as opposed to a format that lists its episodes, a flag ends an episode even where the
+    episode's column goes on, and a last row with no action is no step.
+    """
+
+    def __init__(self, roles: Roles, reader: ColumnReader, is_log: bool) -> None:
+        self._roles, self._reader, self._is_log = roles, reader, is_log
         self._pairs = [name for name in roles.successors if name.startswith("observations")]
         self._has_flags = any(roles.columns[role] for role in ("terminated", "truncated", "done"))
         self._counts: Counter[str] = Counter()
@@ -80,9 +84,10 @@ class Cutter:
         closes = self._closing_rows(table, is_last | gaps)
         before_closing = np.roll(closes, -1)
         early = (terminated | truncated) & ~is_last & ~before_closing
-        self._counts["early" if self._flags_cut else "ignored"] += early.sum()
+        self._counts["early" if self._is_log else "ignored"] += early.sum()
+        self._counts["rows"] += len(table)
         self._counts["jumps"] += (jumps & ~gaps & ~early).sum()
-        lasts = np.flatnonzero(is_last | gaps | jumps | (early & self._flags_cut))
+        lasts = np.flatnonzero(is_last | gaps | jumps | (early & self._is_log))
         closed = closes[lasts]
         terminated = terminated[lasts] | terminated[lasts - closed]
         truncated = truncated[lasts] | truncated[lasts - closed]
@@ -147,7 +152,7 @@ class Cutter:
 
     def _closing_rows(self, table: pa.Table, is_last: Array) -> Array:
         """(n,) rows that hold no step, but the final observation of the rows above."""
-        closes: Array = is_last & ~np.roll(is_last, 1) & (not self._pairs)
+        closes: Array = is_last & ~np.roll(is_last, 1) & (self._is_log and not self._pairs)
         actions = {n: own for n, own in self._roles.leaves.items() if n.startswith("actions")}
         for name in columns_of(actions):
             closes &= table[name].is_null(nan_is_null=True).to_numpy()
@@ -155,6 +160,12 @@ class Cutter:
 
     def report(self, job: Job) -> None:
         columns = self._roles.columns
+        if 2 * self._counts["early"] > self._counts["rows"]:
+            role = next(role for role in ("done", "terminated", "truncated") if columns[role])
+            raise ValueError(
+                "most rows have an end flag though their episode goes on. Leave out the one or "
+                f"the other, as in --column {role}= or --column episode="
+            )
         if not self._has_flags:
             job.note("No column says how episodes end, so they count as truncated.")
         elif columns["done"] and not (columns["terminated"] or columns["truncated"]):

@@ -20,7 +20,7 @@ RANK = "\0episode"
 """A column of the lots: the place of a row's episode among all episodes."""
 
 LOT_BYTES = 1 << 24
-HELD_BYTES = 1 << 26
+HELD_BYTES = 1 << 25
 _LOT_ROWS = 1 << 18
 _ENDS = ("terminated", "truncated", "done")
 
@@ -152,7 +152,9 @@ class Ordering:
             ranks = self._ranks[self._sorted_keys.searchsorted(distinct)]
             lots = (firsts.searchsorted(ranks, side="right") - 1)[places]
             room.add(lighten(batch).append_column(RANK, pa.array(ranks[places])), lots)
-            yield from map(self._in_order, room.complete())
+            for table in map(self._in_order, room.complete()):
+                pa.default_memory_pool().release_unused()  # or NumPy's memory comes on top of it
+                yield table
 
     def _in_order(self, table: pa.Table) -> pa.Table:
         name = self._roles.one("step") or self._roles.one("time")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recorder.core.codecs import ArrayLeaf, make_codec
-from recorder.core.names import root_of
+from recorder.core.names import build, outline, root_of
 from recorder.core.spaces import Space, infer_space, space_from_json
 from recorder.core.values import Array
 from recorder.formats.arrow.columns import ColumnReader, trees, with_finals
@@ -25,6 +25,8 @@ from recorder.formats.transitions import Cells
 
 # Frames are fetched a few at a time, so a lot can have more of them than memory would hold.
 _FRAME_DISCOUNT = 8
+# Less than the sink would hold by itself, since Arrow needs its share of the memory.
+_WAITING_BYTES = 3 << 23
 
 
 def read_rows(
@@ -34,7 +36,7 @@ def read_rows(
     description: Description,
     sink: Sink,
     job: Job,
-    flags_cut: bool = True,
+    is_log: bool = True,
     counters: Mapping[str, Counter] = {},
     complete: Callable[[pa.Table], pa.Table] = lambda table: table,
 ) -> None:
@@ -50,14 +52,17 @@ def read_rows(
             return pa.RecordBatch.from_pydict(columns | tickets)
 
         reader = ColumnReader(description.origins, counters)
-        cutter = Cutter(roles, reader, flags_cut)
+        cutter = Cutter(roles, reader, is_log)
         builder = _Builder(roles, reader, description, sink, job)
         keys = [*roles.columns["env"], *roles.columns["episode"]]
         names = list(dict.fromkeys([*source.types, *keys]))
         size = sum(own.dtype.itemsize * math.prod(own.shape) for own in counters.values())
-        done = 0
+        done = waiting = 0
         for table in ordering.lots(names, lighten, size // _FRAME_DISCOUNT, spill):
             builder.add(cutter.cut(complete(table)))
+            if (waiting := waiting + table.nbytes) >= _WAITING_BYTES:
+                waiting = 0
+                sink.finish()
             job.progress(done := done + len(table), source.rows)
         cutter.report(job)
         builder.report()
@@ -198,7 +203,7 @@ class _Builder:
                 samples[name] = "" if isinstance(leaf[0], str) else None
                 kind = "text" if isinstance(leaf[0], str) else "no array of one shape"
                 self._job.note(f"{name} is {kind}, and was kept as it is.")
-        return infer_space(trees(samples)[root])
+        return infer_space(build(outline(samples)[root], samples))
 
     def report(self) -> None:
         if self._unknown:

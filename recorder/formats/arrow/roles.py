@@ -40,7 +40,7 @@ USUAL: Mapping[str, Sequence[str]] = {
     "next_observation": [form.format(name) for name in _STATES for form in _NEXT],
     "observation": _STATES,
     "action": ["action", "actions", "act", "acts"],
-    "reward": ["reward", "rewards", "rew", "rews", "next_reward", "r"],
+    "reward": ["reward", "rewards", "rew", "rews", "next_reward"],
     "terminated": [
         *("terminated", "terminateds", "termination", "terminations"),
         *("terminal", "terminals", "next_terminated"),
@@ -177,7 +177,7 @@ def _guessed(role: str, usual: Sequence[str], types: Mapping[str, pa.DataType]) 
             return exact[:1]
         if role in _TREES:
             series = [name for name in types if _key(_stem(name) or "") == key]
-            if series and not any(name[-2] == "/" or "/[" in name for name in series):
+            if series and not any("/[" in name for name in series):
                 return sorted(series, key=natural)
             if branch := [name for name in types if key in map(_key, _parents(name))]:
                 return branch
@@ -209,6 +209,11 @@ def _find_leaves(
                 "without successors: --column next_observation="
             )
         after = dict(zip(own, after.values(), strict=True))
+    for name in after:  # a lone column, such as s0, is a vector only if its successor is one too
+        if isinstance(own[name], str) != isinstance(after[name], str):
+            if len(columns_of({name: own[name]}, {name: after[name]})) > 2:
+                raise ValueError("the observation and the next one differ in their columns")
+            own[name], after[name] = columns_of({name: own[name]}, {name: after[name]})
     roles.leaves, roles.successors = own | trees["action"], after
     names = {origins.get(column, column): column for column in types}
     for name, column in names.items():
@@ -228,14 +233,17 @@ def _tree(
     root = _TREES[role]
     if all(root_of(origins.get(name, "")) == role for name in columns):
         return {root + origins[name].removeprefix(role): name for name in columns}
+    is_vector = all(is_number(types[name]) for name in columns)
+    if is_vector and _is_series(columns) and "/[" not in columns[0]:
+        return {root: columns if columns[1:] or re.search(r"\D0]?$", columns[0]) else columns[0]}
     parents = set.intersection(*(set(_parents(name)) for name in columns))
     if parent := min(parents, key=len, default=None):
         if _key(parent) == "next" and len(parents) > 1:
             parent = sorted(parents, key=len)[1]
         return _nested(root, {name: name[len(parent) + 1 :] for name in columns}, "[/.]")
-    if len(columns) == 1 and not (_stem(columns[0]) and is_number(types[columns[0]])):
+    if len(columns) == 1:
         return {root: columns[0]}
-    if all(is_number(types[name]) for name in columns):
+    if is_vector:
         return {root: columns}
     return _nested(root, {name: name for name in columns}, "[/.]")
 

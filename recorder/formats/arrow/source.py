@@ -16,7 +16,7 @@ from recorder.formats.faults import bad_file, blaming
 FILE = "file"
 """A column that no file needs to have: the name of the file that a row is in."""
 
-_BATCH_BYTES = 1 << 23
+_BATCH_BYTES = 1 << 22
 _BATCH_ROWS = 1 << 16
 _SAMPLE_ROWS = 4
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"

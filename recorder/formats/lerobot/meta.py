@@ -33,9 +33,10 @@ class Meta:
                     f"it has LeRobot's format {version}, and recorder reads {layout.VERSION}. "
                     f"LeRobot converts v2.1 with: {_CONVERTER}"
                 )
+            for key in ("fps", "total_episodes"):
+                if type(value := self.info[key]) not in (int, float) or not 0 < value < np.inf:
+                    raise ValueError(f"{key} must be a number above 0, but is {value!r:.40}")
             self.fps = float(self.info["fps"])
-            if not 0 < self.fps < np.inf:
-                raise ValueError(f"fps is {self.fps}, but must be above 0")
             self.features = {key: dict(own) for key, own in dict(self.info["features"]).items()}
             self.kinds = {key: own["dtype"] for key, own in self.features.items()}
         tables = [self._episode_table(path) for path in self.files("meta/episodes")]
@@ -112,7 +113,7 @@ class Meta:
                 f"episode {numbers[place]} has {counted(ordering.counts[place], 'frame')} in "
                 f"data/, but {lengths[place]:,} by meta/episodes"
             )
-        if (total := self.info.get("total_episodes", len(numbers))) > len(numbers):
+        if (total := self.info["total_episodes"]) > len(numbers):
             raise ValueError(
                 f"{layout.INFO} counts {counted(total, 'episode')}, but only {len(numbers):,} are "
                 "there. Fetch the missing files, or correct total_episodes"

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from recorder.core.values import Array
-from recorder.replay.stats import _Moments
+from recorder.replay.stats import Moments
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _SAMPLE_VALUES = 1 << 20
@@ -17,7 +17,7 @@ class NumberStats:
 
     def __init__(self, shape: tuple[int, ...], rows: int) -> None:
         self._shape = shape or (1,)
-        self._moments = _Moments(self._shape)
+        self._moments = Moments(self._shape)
         self._share = _SAMPLE_VALUES / (rows * int(np.prod(self._shape)))
         self._random = np.random.default_rng(0)
         self._sample: list[Array] = []
