@@ -60,8 +60,8 @@ def check(path: str, strict: bool, destination: str | None, force: bool, as_json
     """Verify the dataset at PATH, and audit it for mistakes.
 
     Looks for damaged files, a broken episode contract, NaN, values outside their space, frozen
-    observations, resets stored as final observations, time-outs labelled as terminations, and
-    duplicates. Exits with 1 on damage or a broken contract. PATH is never changed.
+    observations, duplicates, resets stored as final observations, and time-outs labelled as
+    terminations. Exits with 1 on damage or a broken contract. PATH is never changed.
 
     \b
     Examples:

@@ -181,6 +181,29 @@ def test_each_recording_has_its_own_env(path):
     assert_matches(dataset)
 
 
+def test_filtered_and_merged_copies_match(path, tmp_path):
+    single = play_randomly(gym.make("CartPole-v1"), path, 5)
+    workers = run_vector(gym.make_vec("CartPole-v1", 2, "async"), tmp_path / "workers", 150, 0)
+    assert_matches(recorder.merge([single[[1, 4]], workers], tmp_path / "merged"))
+
+    kept = [n for n, one in enumerate(workers) if (one.env_index, one.ordinal) != (1, 1)]
+    filtered = recorder.save(workers[kept], tmp_path / "filtered")
+    report = replay(filtered)
+    assert "not in this dataset" in reason(report)
+    later = [n for n, one in enumerate(filtered) if one.env_index == 1 and one.ordinal > 1]
+    assert report["skipped"][0]["episodes"] == later
+
+
+def test_a_stable_baselines_vec_env_matches(path):
+    env_util = pytest.importorskip("stable_baselines3.common.env_util")
+    envs = recorder.record(env_util.make_vec_env("CartPole-v1", 2), path)
+    envs.reset()
+    for _ in range(30):
+        envs.step(np.array([0, 1]))
+    envs.close()
+    assert_matches(recorder.load(path))
+
+
 def test_what_cannot_be_replayed_says_why(tmp_path):
     arrays = written(tmp_path / "arrays", clean_episodes())
     assert "Neither a seed" in reason(replay(arrays))

@@ -59,7 +59,7 @@ def _describe_layers(env: Any) -> Document:
 def _describe_spec(spec: Any) -> Document:
     if not isinstance(spec, EnvSpec):
         return {"id": None}
-    description = {
+    description: Document = {
         "id": spec.id,
         "entry_point": _import_name(spec.entry_point),
         "kwargs": spec.kwargs,

@@ -1,8 +1,8 @@
 """The one gather behind every sampler: a column's rows, by their number in the whole snapshot."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from recorder.core.columns import TEXT, Column, blank, common_spec, convert, decode, take
 from recorder.core.compression import decompress_into
 from recorder.core.indexing import groups, starts_of
-from recorder.core.values import Array, object_array
+from recorder.core.values import Array, object_array, read_only
 from recorder.replay.joined import Joined, Rows, row_numbers
 from recorder.replay.mapped import Mapped, can_stay_mapped
+from recorder.store.shard_rows import MissingShard, PlainRows
 from recorder.store.table import Table
 
 _COPY_BYTES = 1 << 21
@@ -88,17 +89,18 @@ class Gatherer:
                     result[places] = values
         return result.reshape(*numbers.shape, *self.spec.shape)
 
-    def take_run(self, start: int, stop: int) -> Array:
-        """`take` for consecutive rows, which need no number each."""
-        first, end = self._starts.searchsorted([start + 1, stop]).tolist()
-        bounds = self._starts[first - 1 : end + 1]
-        parts = []
-        for table, (low, high) in enumerate(pairwise(bounds.tolist()), first - 1):
-            column = self.slice(table, max(start - low, 0), min(stop, high) - low)
-            if column is None or column.present is not None:
-                return self.take(np.arange(start, stop))
-            parts.append(self._decoded(column.values))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    def peek(self, start: int, stop: int) -> Array:
+        """Rows up to `stop` or their table's end. They may be the file's own bytes."""
+        table = int(self._starts.searchsorted(start, side="right")) - 1
+        first, end = self._starts[table : table + 2].tolist()
+        stop = min(stop, end)
+        if self.is_dense:
+            spec, values, _ = self._tables[table].column(self.name)
+            if spec == self.spec and isinstance(values, PlainRows):
+                rows = slice(start - first, stop - first)
+                with suppress(MissingShard):
+                    return read_only(values.view(rows)[rows])
+        return self.take(np.arange(start, stop))
 
     @cached_property
     def mapped_taker(self) -> Callable[[Rows], Array]:

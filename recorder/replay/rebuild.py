@@ -1,6 +1,6 @@
 """Building a dataset's env again. Code that the dataset names runs only if the user trusts it."""
 
-import importlib
+import importlib.util
 import warnings
 from typing import Any, NamedTuple
 
@@ -114,6 +114,10 @@ def _names_outside(value: Any) -> set[str]:
 def _find_spec(env_id: str, entry_point: str | None, trust: bool) -> EnvSpec:
     package = (entry_point or "").partition(":")[0].partition(".")[0]
     if env_id not in gym.registry and package in _ENV_PACKAGES:
+        if importlib.util.find_spec(package) is None:
+            raise ReplayError(
+                f"The env {env_id!r} needs `pip install {package.replace('_', '-')}`."
+            )
         importlib.import_module(package)
     # A lookup, because `gym.make` would import any module that an id names.
     if env_id in gym.registry:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LOT_BYTES = 1 << 25
 _LOT_ROWS = 1 << 19
+_PEEKS_A_MAP = 4
 
 
 def lot_bounds(lengths: Array, row_bytes: float, most_bytes: int = LOT_BYTES) -> list[slice]:
@@ -73,12 +74,6 @@ class LeafRows:
         return ranges(bounds[:-1] + self._shifts[first - 1 : end], np.diff(bounds))
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        if isinstance(rows, slice) and self.spec.encoding == "plain":
-            start, stop, _ = rows.indices(len(self))
-            first, end = self.starts.searchsorted([start + 1, stop]).tolist()
-            shifts = self._shifts[first - 1 : end]
-            if start < stop and (shifts == shifts[0]).all():  # the episodes lie side by side
-                return self._gatherer.take_run(start + int(shifts[0]), stop + int(shifts[0]))
         return self._gatherer.take(self._numbers(rows))
 
     def stored_rows(self, rows: Array) -> Any:
@@ -99,6 +94,21 @@ class LeafRows:
             rows = slice(start, min(start + step, len(self)))
             yield rows, self[rows]
             release_maps()
+
+    def peeks(self, most_bytes: int) -> Iterator[tuple[slice, Array]]:
+        """As `chunks`, but read-only, and with no copy where the episodes lie side by side."""
+        step = most_bytes // max(self.spec.row_bytes, 1) + 1
+        if self.spec.encoding != "plain" or (self._shifts != self._shifts[:1]).any():
+            yield from self.chunks(most_bytes if self.spec.is_array else most_bytes // 256)
+            return
+        start = count = 0
+        while start < len(self):
+            shift = int(self._shifts[0])
+            values = self._gatherer.peek(start + shift, min(start + step, len(self)) + shift)
+            yield slice(start, start + len(values)), values
+            start, count = start + len(values), count + 1
+            if count % _PEEKS_A_MAP == 0 or start == len(self):
+                release_maps()
 
     def stored(self) -> Column:
         """The column as it is stored, so that frames move without being decoded."""

@@ -68,6 +68,8 @@ def _still_rows(survey: Survey, episodes: Array) -> Array:
 
 
 def resets_as_finals(survey: Survey) -> Iterator[Finding]:
+    if not survey.has_repeats:
+        return
     dataset = survey.dataset
     ended, following = _successors(dataset)
     terminated, truncated = map(dataset._per_episode, ("terminated", "truncated"))
@@ -119,9 +121,11 @@ def timeouts_as_terminations(dataset: Dataset) -> Iterator[Finding]:
     if longest < 2 or (is_longest & truncated).any():
         return
     episodes = np.flatnonzero(is_longest & terminated)
+    if len(episodes) < 2:
+        return
     others = lengths[terminated & ~is_longest]
     if len(others):  # true terminations thin out towards the limit, and time-outs pile up on it
-        nearby = np.unique(others[2 * others >= longest], return_counts=True)[1].max(initial=0)
+        nearby = np.bincount(others)[(longest + 1) // 2 :].max(initial=0)
         is_suspect = longest >= 20 and len(episodes) >= 5 * max(nearby, 1)
     else:
         is_suspect = len(episodes) >= (2 if longest >= _LONG else _TOO_MANY_FOR_CHANCE)

@@ -16,6 +16,8 @@ _TOO_LONG_FOR_CHANCE = 50
 
 def duplicates(dataset: Dataset, parts: Sequence[tuple[Survey, Array]]) -> Iterator[Finding]:
     """`parts` has a survey for each agent, with the rising index of each episode in `dataset`."""
+    if not any(survey.has_repeats for survey, _ in parts):
+        return
     # Only episodes that agree in their outline are read in full.
     outlines = dataset.lengths.astype(np.uint64)
     for survey, owners in parts:

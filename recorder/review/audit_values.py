@@ -14,7 +14,7 @@ from recorder.core.values import Array, numeric_array
 from recorder.replay.scan import LeafRows
 from recorder.review.findings import Finding, counted
 
-_WIDE_ROW = 1024
+_WIDE_ROW = 4096
 
 
 def leaf_spaces(name: str, space: Space | None) -> dict[str, Space]:
@@ -67,7 +67,7 @@ class _Tally:
 
 
 class ValueAudit:
-    """Looks at one leaf, chunk by chunk. A clean chunk costs only its least and greatest value."""
+    """Looks at one leaf, chunk by chunk. A clean chunk costs one or two reductions."""
 
     def __init__(self, leaf: LeafRows, space: Space | None) -> None:
         self._name, self._dtype = leaf.name, leaf.dtype
@@ -75,9 +75,14 @@ class ValueAudit:
         self._not_finite, self._outside = _Tally(leaf), _Tally(leaf)
         # A masked action's logit is -inf by design.
         self._allows_infinity = root_of(leaf.name) == "extras"
-        self._bounds = _bounds(space) if space and space.shape == leaf.spec.shape else None
-        self._needs_integers = False
+        self._bounds = (
+            _bounds(space) if space is not None and space.shape == leaf.spec.shape else None
+        )
+        if leaf.dtype.kind == "c" or (self._bounds and self._surely_holds(-np.inf, np.inf)):
+            self._bounds = None
+        self._needs_integers = self._is_uneven = False
         if self._bounds is not None:
+            self._is_uneven = any((side != side.flat[:1]).any() for side in self._bounds)
             self._needs_integers = self._bounds[0].dtype.kind != "f" and leaf.dtype.kind == "f"
         self.has_work = self._has_work(leaf)
 
@@ -100,19 +105,19 @@ class ValueAudit:
         if values.dtype == object:
             self._look_at_samples(first_row, values)
             return
-        if values.dtype.kind == "c":
-            self._not_finite.add(first_row, values, ~np.isfinite(values))
-            return
-        least, most = values.min(), values.max()
-        if not (np.isfinite(least) and np.isfinite(most)):
-            wrong = np.isnan(values) if self._allows_infinity else ~np.isfinite(values)
-            self._not_finite.add(first_row, values, wrong)
         if self._bounds is None:
+            self._look_for_nan(first_row, values)
             return
-        if self._needs_integers or not (
-            self._surely_holds(least, most) or self._surely_holds(*_extremes(values))
-        ):
+        lows, highs = _extremes(values) if self._is_uneven else (values.min(), values.max())
+        if not np.isfinite([lows, highs]).all():
+            self._look_for_nan(first_row, values)
+        if self._needs_integers or not self._surely_holds(lows, highs):
             self._outside.add(first_row, values, self._is_outside(values))
+
+    def _look_for_nan(self, first_row: int, values: Array) -> None:
+        if not (is_finite := np.isfinite(values)).all():
+            wrong = np.isnan(values) if self._allows_infinity else ~is_finite
+            self._not_finite.add(first_row, values, wrong)
 
     def _is_outside(self, values: Array) -> Array:
         assert self._bounds is not None
@@ -170,4 +175,4 @@ def _extremes(values: Array) -> tuple[Array, Array]:
     wide = values[: len(values) // together * together].reshape(-1, together, *values.shape[1:])
     rest = values[-together:]
     least, most = np.minimum(wide.min(axis=0), rest), np.maximum(wide.max(axis=0), rest)
-    return least.min(axis=0), most.max(axis=0)
+    return least.T.copy().min(axis=-1).T, most.T.copy().max(axis=-1).T

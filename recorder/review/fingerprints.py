@@ -1,11 +1,13 @@
 """64-bit fingerprints of rows and of whole episodes. Equal bytes give equal fingerprints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise, starmap
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from recorder.core.columns import Spec
 from recorder.core.indexing import run_starts
 from recorder.core.values import Array
 from recorder.replay.scan import LeafRows
@@ -14,7 +16,7 @@ from recorder.store.shard import release_maps
 CHUNK_BYTES = 1 << 21
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
-_BLOBS_AT_ONCE = 128
+_TEXT_BYTES = 1024
 
 
 def mix(prints: Array, more: Array) -> Array:
@@ -27,7 +29,7 @@ def mix(prints: Array, more: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _weights(count: int) -> Array:
-    return np.random.default_rng(0).integers(0, 2**64, count, np.uint64) | np.uint64(1)
+    return np.asarray(np.random.default_rng(0).integers(0, 2**64, count, np.uint64) | np.uint64(1))
 
 
 def of_array(rows: Array) -> Array:
@@ -43,13 +45,21 @@ def of_rows(leaf: LeafRows, rows: Array) -> Array:
     """(n,) for these rows of a leaf. Frames are not decoded."""
     prints = np.empty(len(rows), np.uint64)
     is_plain = leaf.spec.encoding == "plain"
-    step = CHUNK_BYTES // max(leaf.spec.row_bytes, 64) + 1 if is_plain else _BLOBS_AT_ONCE
-    for start in range(0, len(rows), step):
-        values = leaf.stored_rows(rows[start : start + step])
-        own = of_array(values) if is_plain else list(map(xxh3_64_intdigest, values))
-        prints[start : start + step] = own
+    for batch in _batches(leaf.spec, rows):
+        values = leaf.stored_rows(rows[batch])
+        prints[batch] = of_array(values) if is_plain else list(map(xxh3_64_intdigest, values))
         release_maps()
     return prints
+
+
+def _batches(spec: Spec, rows: Array) -> Iterator[slice]:
+    """Runs of `rows` that take a few chunks' memory, the mapped pages around them included."""
+    if spec.encoding == "plain":
+        begins = run_starts(rows // (2 * CHUNK_BYTES // max(spec.row_bytes, 16) + 1))
+    else:
+        row_bytes = spec.row_bytes if spec.is_array else _TEXT_BYTES
+        begins = np.arange(0, len(rows), 4 * CHUNK_BYTES // row_bytes + 1)
+    return starmap(slice, pairwise([*begins.tolist(), len(rows)]))
 
 
 def of_episodes(leaves: Iterable[LeafRows], count: int) -> Array:

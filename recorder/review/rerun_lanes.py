@@ -103,7 +103,7 @@ class Lane:
         unsettled = [number for number in wanted if verdicts[number] is None]
         for _ in range(len(wanted) - len(unsettled)):
             tick()
-        tried = set()
+        tried: set[tuple[Any, ...]] = set()
         for action_dtype in self.action_dtypes:
             for choice in (0, -1):
                 plan = self._plan(unsettled, choice)

@@ -1,6 +1,7 @@
 """The one pass over a dataset's values that all audits share."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Survey:
             self.spaces.update(leaf_spaces("actions", dataset.action_space))
         self.gaps: dict[str, Array] = {}
         self.first, self.before_last, self.last = np.zeros((3, count), np.uint64)
+        self._edges: Array | None = None
         self.reward_sums = np.zeros(count)
         self.has_fractions = False
         self.value_findings: list[Finding] = []
@@ -46,6 +48,13 @@ class Survey:
         """The leaves under these roots that have a value on every row."""
         own = (name for name in self.leaves if root_of(name) in roots and name not in self.gaps)
         return [self.leaves[name] for name in sorted(own)]
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether any first or last observation stands twice. Mostly none does, if continuous."""
+        prints = np.concatenate([self.first, self.last[self.dataset.has_final_observation]])
+        prints.sort()
+        return bool((prints[1:] == prints[:-1]).any())
 
     @property
     def work(self) -> int:
@@ -63,7 +72,7 @@ class Survey:
             audit = ValueAudit(leaf, self.spaces.get(name))
             edges = _Edges(leaf) if root == "observations" else None
             if audit.has_work or (edges and leaf.spec.encoding == "plain"):
-                for rows_read, values in leaf.chunks(fingerprints.CHUNK_BYTES):
+                for rows_read, values in leaf.peeks(fingerprints.CHUNK_BYTES):
                     if audit.has_work:
                         audit.look(rows_read.start, values)
                     if edges and leaf.spec.encoding == "plain":
@@ -79,16 +88,16 @@ class Survey:
 
     def _add_rewards(self, starts: Array, rows: slice, rewards: Array) -> None:
         first, end = starts.searchsorted([rows.start + 1, rows.stop]).tolist()
-        bounds = starts[first - 1 : end + 1].clip(rows.start, rows.stop) - rows.start
+        bounds = starts[first - 1 : end + 1] - rows.start
+        bounds[0], bounds[-1] = 0, len(rewards)
         with np.errstate(all="ignore"):
             sums = np.add.reduceat(rewards.astype(np.float64, copy=False), bounds[:-1])
             self.reward_sums[first - 1 : end] += np.where(bounds[1:] > bounds[:-1], sums, 0)
 
     def _add_edges(self, edges: "_Edges") -> None:
         own = edges.finish()
-        self.first, self.before_last, self.last = map(
-            fingerprints.mix, (self.first, self.before_last, self.last), own
-        )
+        self._edges = own if self._edges is None else fingerprints.mix(self._edges, own)
+        self.first, self.before_last, self.last = self._edges
         self.has_fractions |= edges.has_fractions
 
 
@@ -97,22 +106,22 @@ class _Edges:
 
     def __init__(self, leaf: LeafRows) -> None:
         self._leaf = leaf
-        firsts, lasts = leaf.starts[:-1], leaf.starts[1:] - 1
-        self._rows = firsts, np.maximum(lasts - 1, firsts), lasts
-        self._prints = np.zeros((3, len(firsts)), np.uint64)
+        rows = np.empty((len(leaf.starts) - 1, 3), np.int64)
+        rows[:, 0], rows[:, 2] = leaf.starts[:-1], leaf.starts[1:] - 1
+        rows[:, 1] = np.maximum(rows[:, 2] - 1, rows[:, 0])
+        self._rows, self._prints = rows.ravel(), np.zeros(rows.size, np.uint64)
         self.has_fractions = False
 
     def look(self, rows: slice, values: Array) -> None:
-        for wanted, prints in zip(self._rows, self._prints, strict=True):
-            first, end = wanted.searchsorted([rows.start, rows.stop]).tolist()
-            if first < end:
-                own = values.take(wanted[first:end] - rows.start, axis=0)
-                prints[first:end] = fingerprints.of_array(own)
-                if first == 0 and wanted is self._rows[0] and own.dtype.kind == "f":
-                    self.has_fractions = bool((np.floor(own) < own).any())
+        first, end = self._rows.searchsorted([rows.start, rows.stop]).tolist()
+        if first < end:
+            own = values.take(self._rows[first:end] - rows.start, axis=0)
+            self._prints[first:end] = fingerprints.of_array(own)
+            if first == 0 and own.dtype.kind == "f":
+                self.has_fractions = bool((np.floor(own[::3]) < own[::3]).any())
 
     def finish(self) -> Array:
-        if self._leaf.spec.encoding != "plain":
-            rows = np.stack(self._rows, axis=1).ravel()
-            return fingerprints.of_rows(self._leaf, rows).reshape(-1, 3).T
-        return self._prints
+        """(3, E)."""
+        is_plain = self._leaf.spec.encoding == "plain"
+        prints = self._prints if is_plain else fingerprints.of_rows(self._leaf, self._rows)
+        return prints.reshape(-1, 3).T
