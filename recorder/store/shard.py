@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from recorder.core.columns import Column, Spec
 from recorder.core.errors import DamageError, damaged
-from recorder.core.indexing import ranges
+from recorder.core.indexing import ranges, run_starts
 from recorder.core.memory import address_space_limit
 from recorder.core.names import axis_of
 from recorder.core.spaces import Document
@@ -188,15 +188,14 @@ class Shard:
         last = self._block_ends.searchsorted(ends, side="left")
         blocks = first if (first == last).all() else ranges(first, (last - first + 1).clip(min=0))
         with parsing(self.commit.path):
-            blocks = blocks[self._unchecked[blocks]]
+            blocks = np.sort(blocks[self._unchecked[blocks]])
         if len(blocks):
-            view = memoryview(self.data())
-            for block in sorted(set(blocks.tolist())):
-                start = int(self._block_ends[block - 1]) if block else 0
-                end, checksum = self._blocks[block].item()
+            view, blocks = memoryview(self.data()), blocks[run_starts(blocks)]
+            begins = np.where(blocks, self._block_ends[blocks - 1], 0).tolist()
+            for start, (end, checksum) in zip(begins, self._blocks[blocks].tolist(), strict=True):
                 if xxh3_64_intdigest(view[start:end]) != checksum:
                     raise self._damaged(f"bytes {start} to {end} do not match their checksum")
-                self._unchecked[block] = False
+            self._unchecked[blocks] = False
 
     def is_checked(self, start: int, end: int) -> bool:
         first, last = self._block_ends.searchsorted([start + 1, end]).tolist()
