@@ -463,9 +463,12 @@ def test_a_file_in_place_of_a_folder_is_named(path, name):
         recorder.load(path)
 
 
-def test_a_journal_that_cannot_be_sealed_does_not_stop_later_writers(path):
-    with pytest.raises(DatasetError):  # HDF5 has no room for so many axes
-        write(path, [Episode(**counting(1, infos={"x": np.zeros((2, *[1] * 32))}))])
+def test_a_journal_that_cannot_be_sealed_does_not_stop_later_writers(path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(DatasetError):
+        patch.setattr("recorder.store.sealer.write_shard", None)
+        write(path, [Episode(**counting(1))])
+    (journal,) = path.glob("journal/*")
+    (path / "shards" / f"{journal.name}-0.h5").mkdir()
     with pytest.warns(UserWarning, match="left unsealed"):
         assert write(path, [Episode(**counting(2))]).lengths.tolist() == [1, 2]
 

@@ -14,7 +14,7 @@ from recorder.capture.provenance import describe_env
 from recorder.core.buffer import EpisodeBuffer, Format
 from recorder.core.columns import Columns, new_column
 from recorder.core.errors import ContractError
-from recorder.core.freeform import AlreadyFrozen, freeze
+from recorder.core.freeform import AlreadyFrozen, freeze, is_mapping
 from recorder.core.pieces import NO_FINAL, RNG_SPEC, interruption, rng_state, start_columns
 from recorder.store.recording import Recording
 
@@ -116,7 +116,8 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
 
     def _end(self, buffer: EpisodeBuffer, action: Any, result: tuple[Any, ...]) -> None:
         observation, reward, terminated, truncated, info = result
-        key = next((key for key in FINAL_OBSERVATION_KEYS if key in info), None) if info else None
+        keys = info if type(info) is dict else list(info.keys() if is_mapping(info) else ())
+        key = next((key for key in FINAL_OBSERVATION_KEYS if key in keys), None) if keys else None
         has_reset = self._mode == "same_step" or (self._mode is None and key is not None)
         final, final_info = observation, info
         if has_reset:

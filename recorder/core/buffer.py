@@ -101,7 +101,7 @@ class EpisodeBuffer:
 
     @classmethod
     def _begin(cls, layout: Format, observation: Tree, info: Any, starts: Columns) -> Self:
-        frozen_info = freeze_tree(info, "infos") if info else _NOTHING
+        frozen_info = freeze_tree(info, "infos") if freeform.is_mapping(info) or info else _NOTHING
         buffer = _new(cls)
         buffer._last = (
             None,
@@ -130,11 +130,15 @@ class EpisodeBuffer:
             raise ContractError("This episode has ended. Start a new one with a reset.")
         layout = self._format
         freeze_observation, freeze_action = layout.freeze_observation, layout.freeze_action
+        try:
+            frozen_info = freeze_tree(info, "infos") if info else _NOTHING
+        except RuntimeError:  # a TensorDict is neither true nor false
+            frozen_info = freeze_tree(info, "infos")
         buffer = _new(EpisodeBuffer)
         buffer._last = (
             self._last,
             freeze_observation(next_observation),
-            freeze_tree(info, "infos") if info else _NOTHING,
+            frozen_info,
             action if freeze_action is None else freeze_action(action),
             reward if type(reward) is float else freeze_reward(reward),
             freeze_tree(extras, "extras") if extras is not None else _NOTHING,

@@ -21,10 +21,10 @@ from recorder.core.columns import (
 from recorder.core.compression import compress
 from recorder.core.errors import ContractError
 from recorder.core.freeform import freeze_value, stack_values
+from recorder.core.limits import MAX_DEPTH
 from recorder.core.names import Position, child
 from recorder.core.spaces import Space, is_array_space
 from recorder.core.values import (
-    MAX_DEPTH,
     Array,
     count_rows,
     is_array,

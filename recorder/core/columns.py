@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from recorder.core.compression import compress, decompress_into, is_worth_compressing
+from recorder.core.errors import MALFORMED, DamageError
+from recorder.core.limits import parse_dtype
 from recorder.core.values import NUMERIC_KINDS, Array, from_json, object_array, to_json
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -40,9 +42,10 @@ class Spec(NamedTuple):
             case ["text" | "json" as encoding]:
                 return Spec(encoding)
             case ["plain" | "zstd" as encoding, dtype, shape]:
-                if np.dtype(dtype).kind in NUMERIC_KINDS and min(shape, default=0) >= 0:
-                    return Spec(encoding, np.dtype(dtype), tuple(map(int, shape)))
-        raise ValueError(f"unknown kind of column {document}")
+                spec = Spec(encoding, parse_dtype(dtype, NUMERIC_KINDS), tuple(map(int, shape)))
+                if min(shape, default=0) >= 0 and (encoding == "plain" or all(spec.shape)):
+                    return spec
+        raise ValueError(f"unknown kind of column {document!r:.80}")
 
 
 TEXT = Spec("text")
@@ -93,10 +96,13 @@ def decode(spec: Spec, values: Any) -> Array:
         if type(values) is bytes:
             return np.frombuffer(values, spec.dtype).reshape(-1, *spec.shape)
         return values  # type: ignore[no-any-return]
-    if spec.encoding == "text":
-        return object_array(value.decode(errors="surrogatepass") for value in values)
-    if spec.encoding == "json":
-        return object_array(map(from_json, values))
+    try:
+        if spec.encoding == "text":
+            return object_array(value.decode(errors="surrogatepass") for value in values)
+        if spec.encoding == "json":
+            return object_array(map(from_json, values))
+    except MALFORMED as error:
+        raise DamageError(f"a stored value cannot be decoded: {error!r:.120}") from error
     rows = np.empty((len(values), *spec.shape), spec.dtype)
     decompress_into(values, rows, range(len(values)))
     return rows

@@ -265,7 +265,9 @@ def _free_columns(root: str, tree: Any, rows: int) -> Columns:
     if tree is None:
         return {}
     if isinstance(tree, list) and len(tree) == rows:
-        return freeform.stack(root, [freeform.freeze(row or {}, root) for row in tree])
+        return freeform.stack(
+            root, [freeform.freeze({} if row is None else row, root) for row in tree]
+        )
     if not isinstance(tree, Mapping):
         raise ContractError(f"{root} must be a dict of arrays, or a list of {rows} dicts.")
     return freeform.from_batch(root, tree, rows)

@@ -1,5 +1,16 @@
 """The errors that recorder raises."""
 
+MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    AssertionError,
+)
+"""What Python and its libraries raise when they are given content that makes no sense."""
+
 
 class RecorderError(Exception):
     """Base class of every error that recorder raises on purpose."""

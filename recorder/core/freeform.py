@@ -20,9 +20,9 @@ from recorder.core.columns import (
 )
 from recorder.core.errors import ContractError
 from recorder.core.indexing import groups
+from recorder.core.limits import AXES, MAX_DEPTH, NESTING
 from recorder.core.names import Branch, Position, build, child, outline, path_of
 from recorder.core.values import (
-    MAX_DEPTH,
     NUMBER_TYPES,
     Array,
     Tree,
@@ -127,6 +127,8 @@ def stack_values(values: Sequence[Any], present: Array | None = None) -> Column:
     forms: dict[Any, int] = {}
     labels = np.array([forms.setdefault(_form(value), len(forms)) for value in values])
     if len(forms) == 1:
+        if np.ndim(values[0]) > AXES.most:
+            return Column(JSON, [to_json(value) for value in values], present)
         return array_column(np.array(values), present)
     rows = np.arange(len(values))
     places = [rows[where] for _, where in groups(labels)]
@@ -180,6 +182,7 @@ def from_batch(name: str, batch: Any, rows: int, present: Array | None = None) -
     if present is not None and not present.any():
         return {}
     if is_mapping(batch) or isinstance(batch, tuple):
+        NESTING.check(name.count("/") + 1, name)  # it may even hold itself
         items = (
             batch.items() if is_mapping(batch) else ((Position(n), v) for n, v in enumerate(batch))
         )
@@ -199,6 +202,8 @@ def from_batch(name: str, batch: Any, rows: int, present: Array | None = None) -
     array = None if isinstance(batch, list) else numeric_array(batch)
     if array is not None:
         kept = array if present is None else array[present]
+        if kept.ndim - 1 > AXES.most:
+            return {name: stack_values(list(kept), present)}
         return {name: array_column(kept, present, copy=present is None)}
     items = batch if present is None else take(list(batch), np.flatnonzero(present))
     root = path_of(name)[0]
@@ -208,9 +213,7 @@ def from_batch(name: str, batch: Any, rows: int, present: Array | None = None) -
 def to_tree(columns: Columns, root: str) -> Tree:
     """The read-only tree under `root`. A leaf that is absent on some rows is a masked array."""
     leaves = {name: _decoded(column) for name, column in columns.items()}
-    return build(
-        outline(leaves).get(root, Branch()), leaves, lambda node: as_objects(node, leaves)
-    )
+    return build(outline(leaves).get(root, Branch()), leaves, lambda node: as_objects(node, leaves))
 
 
 def _decoded(column: Column) -> Array:

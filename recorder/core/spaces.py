@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from recorder.core import limits
 from recorder.core.errors import ContractError
 from recorder.core.names import Position, child
 from recorder.core.values import NUMERIC_KINDS, Array, numeric_array, tagged, untagged
@@ -91,20 +92,45 @@ def _compact(bound: Array) -> Any:
     return tagged(bound.flat[0].item() if uniform else bound.tolist())
 
 
+def check_space(name: str, document: Document) -> None:
+    """Refuse a space that is past the limits, without building it."""
+    leaves = size = depth = 0
+    level = [(name, document)]
+    while level:
+        limits.NESTING.check(depth := depth + 1, name)
+        parents, level = level, []
+        for path, part in parents:
+            level += (below := _subspaces(path, part).items())
+            if len(below) < len(part.get("spaces", ())):
+                raise ValueError(f"{path:.80} has a key twice")
+            limits.LEAVES.check(leaves := leaves + (not below), name)
+            limits.NAME_LENGTH.check(len(path), path)
+            if "shape" in part:
+                limits.AXES.check(len(part["shape"]), path)
+                dtype = limits.parse_dtype(part["dtype"], NUMERIC_KINDS)
+                size += limits.check_array(path, dtype, part["shape"])
+    limits.SAMPLE_BYTES.check(size, name)
+
+
 def space_from_json(document: Document) -> Space:
+    check_space("A space", document)
+    return _built(document)
+
+
+def _built(document: Document) -> Space:
     match document["type"]:
         case "Dict":
-            items = [(untagged(key), space_from_json(item)) for key, item in document["spaces"]]
+            items = [(untagged(key), _built(item)) for key, item in document["spaces"]]
             return spaces.Dict(OrderedDict(items))
         case "Tuple":
-            return spaces.Tuple(map(space_from_json, document["spaces"]))
+            return spaces.Tuple(map(_built, document["spaces"]))
         case "OneOf":
-            return spaces.OneOf([space_from_json(item) for item in document["spaces"]])
+            return spaces.OneOf([_built(item) for item in document["spaces"]])
         case "Sequence":
-            return spaces.Sequence(space_from_json(document["feature"]), stack=document["stack"])
+            return spaces.Sequence(_built(document["feature"]), stack=document["stack"])
         case "Graph":
-            node: Any = space_from_json(document["node"])
-            edge: Any = document["edge"] and space_from_json(document["edge"])
+            node: Any = _built(document["node"])
+            edge: Any = document["edge"] and _built(document["edge"])
             return spaces.Graph(node, edge)
         case "Text":
             shortest, longest = document["min_length"], document["max_length"]
@@ -173,7 +199,7 @@ def difference(name: str, stored: Document, given: Document) -> str | None:
 def _subspaces(name: str, document: Document) -> dict[str, Document]:
     if document["type"] == "Dict":
         return {child(name, untagged(key)): item for key, item in document["spaces"]}
-    if "spaces" in document:
+    if document["type"] in ("Tuple", "OneOf"):
         return {child(name, Position(n)): item for n, item in enumerate(document["spaces"])}
     roles = ("feature", "node", "edge")
     return {f"{name} ({role})": document[role] for role in roles if document.get(role)}

@@ -12,13 +12,14 @@ from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
 from recorder.core.errors import ContractError
+from recorder.core.limits import MAX_DEPTH, check_array, parse_dtype
 
 Array: TypeAlias = NDArray[Any]
 Tree: TypeAlias = Any
 
 NUMERIC_KINDS = "biufc"
 NUMBER_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})
-MAX_DEPTH = 64
+_KINDS_WITH_BYTES = NUMERIC_KINDS + "SUmM"
 _SEQUENCES = list, tuple, deque
 _NUMBERS_AND_SEQUENCES = int, float, complex, *_SEQUENCES
 
@@ -131,6 +132,7 @@ def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] 
         if (array := _any_array(value)) is not None:
             if array.dtype.kind in "OVT":  # their bytes are pointers, or need more than a dtype
                 return tagged(array.tolist(), strict_name, parents)
+            check_array("An array", array.dtype, array.shape)
             data = base64.b64encode(array.tobytes()).decode()
             return {"$array": [array.dtype.str, list(array.shape), data]}
     if strict_name is not None:
@@ -158,9 +160,11 @@ def _untag(document: dict[str, Any]) -> Any:
         return document
     match next(iter(document.items())):
         case "$array", [dtype, shape, data]:
+            dtype = parse_dtype(dtype, _KINDS_WITH_BYTES)
+            check_array("An array", dtype, shape)
             return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)
         case "$scalar", [dtype, number]:
-            return np.dtype(dtype).type(number)
+            return parse_dtype(dtype, NUMERIC_KINDS).type(number)
         case "$tuple", members:
             return tuple(members)
         case "$graph", members:

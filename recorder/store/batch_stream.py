@@ -9,6 +9,7 @@ from recorder.core.buffer import BatchBuffer
 from recorder.core.codecs import Leaves, make_codec
 from recorder.core.columns import Column, Columns, array_column, decode, new_column, take
 from recorder.core.errors import ContractError
+from recorder.core.limits import ENVS
 from recorder.core.pieces import (
     CLOSE,
     FIRST,
@@ -51,6 +52,7 @@ class BatchStream:
     def __init__(
         self, recording: Recording, observation_space: Space, action_space: Space, size: int
     ) -> None:
+        ENVS.check(size, "A vector env")
         self.observation = make_codec("observations", observation_space)
         self.action = make_codec("actions", action_space)
         self._recording, self._num_envs = recording, size

@@ -10,18 +10,19 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
-from recorder.core.errors import DamageError, DatasetError, RecorderError, damaged
+from recorder.core import limits
+from recorder.core.errors import MALFORMED, DamageError, DatasetError, damaged
 from recorder.core.spaces import Document, difference
 from recorder.core.values import tagged
 from recorder.store import files
 from recorder.store.foreign import import_hint
 from recorder.store.staging import set_aside
 from recorder.store.urls import Location, Url
+from recorder.store.validation import MULTI_AGENT as MULTI_AGENT
+from recorder.store.validation import check_record
 
 FORMAT = "episode-recorder"
 VERSION = 1
-MULTI_AGENT: Document = {"multi_agent": True}
-"""The spaces record of a dataset in which each agent has a record of its own."""
 _MARKER = "dataset.json"
 _CHECKSUM_DIGITS = 16
 _KINDS = ("spaces", "recording", "agent", "commit", "metadata")
@@ -62,9 +63,7 @@ class Catalog:
         self.records = records
         self.replaced: set[str] = set()
         for commit in self.of_kind("commit"):
-            if "replaces" in commit.document:
-                with parsing(commit.path):
-                    self.replaced.update(commit.document["replaces"])
+            self.replaced.update(commit.document.get("replaces", ()))
 
     def of_kind(self, kind: str) -> list[Record]:
         return [record for name, record in self.records.items() if name.startswith(kind)]
@@ -86,7 +85,7 @@ def check_dataset(root: Location, on_damage: OnDamage = refuse) -> None:
     try:
         document = json.loads(files.read_file(marker))
         is_ours, version = document["format"] == FORMAT, document["version"]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (DamageError, *MALFORMED):
         is_ours = False
     if not is_ours:
         if not (root / "catalog").exists():
@@ -94,7 +93,7 @@ def check_dataset(root: Location, on_damage: OnDamage = refuse) -> None:
         on_damage(damaged(marker, "it does not name the format"))
     elif version != VERSION:
         raise DatasetError(
-            f"{marker} has format version {version}, but this release reads version {VERSION}. "
+            f"{marker} has format version {version!r:.20}, but this release reads version {VERSION}. "
             "Upgrade episode-recorder."
         )
 
@@ -143,7 +142,11 @@ def write_record(
     root: Location, name: str, document: Document, payload: bytes = b"", *, replace: bool = True
 ) -> None:
     """A record is a line with the checksum of the rest, a line of JSON, and any binary payload."""
-    body = json.dumps(document, separators=(",", ":")).encode() + b"\n" + payload
+    text = json.dumps(document, separators=(",", ":")).encode()
+    body = text + b"\n" + payload
+    limits.JSON_BYTES.check(len(text), name)
+    limits.CATALOG_RECORD_BYTES.check(_CHECKSUM_DIGITS + 1 + len(body), name)
+    check_record(name, document, text)
     with files.publishing(root / "catalog" / name, replace=replace) as temporary:
         temporary.write_bytes(xxh3_64_hexdigest(body).encode() + b"\n" + body)
 
@@ -158,7 +161,12 @@ def _parse_record(path: Location, data: bytes) -> Record:
         raise damaged(path, "its checksum does not match")
     with parsing(path):
         end = data.index(b"\n", start)
-        return Record(path, dict(json.loads(data[start:end])), memoryview(data)[end + 1 :])
+        limits.JSON_BYTES.check(end - start, "it")
+        document = {**json.loads(text := data[start:end])}
+        check_record(path.name, document, text)
+        if not all(type(name) is str for name in document.get("replaces", ())):
+            raise ValueError("what it replaces has no name")
+        return Record(path, document, memoryview(data)[end + 1 :])
 
 
 @contextmanager
@@ -166,17 +174,8 @@ def parsing(path: Location) -> Iterator[None]:
     """Report content that makes no sense, although its checksum is right, as damage."""
     try:
         yield
-    except RecorderError:
-        raise
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        OverflowError,
-        RecursionError,
-        AssertionError,
-    ) as error:
-        raise damaged(path, f"its content is malformed ({error!r:.120})") from error
+    except MALFORMED as error:
+        raise damaged(path, f"its content is malformed ({error!r:.200})") from error
 
 
 def record_names(root: Location) -> list[str]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from recorder.core.columns import Column, Spec
 from recorder.core.errors import DatasetError
+from recorder.core.limits import LEAVES
 from recorder.store import catalog, claims, files
 from recorder.store.builder import join_column
 from recorder.store.shard import Shard, read_shards, release_maps
@@ -50,6 +51,8 @@ class _Group:
             return False
         specs = _specs_of(shards)
         if specs is None or any(self._specs.get(key, spec) != spec for key, spec in specs.items()):
+            return False
+        if len(self._specs) + len(specs.keys() - self._specs.keys()) > LEAVES.most:
             return False
         self.commits.append(shards)
         self._specs |= specs

@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from recorder.core.errors import DatasetError
+from recorder.core.errors import DatasetError, damaged
+from recorder.core.limits import CATALOG_RECORD_BYTES
 from recorder.store.mapping import map_descriptor
 from recorder.store.urls import Location, Url
 
@@ -62,9 +63,12 @@ def list_names(folder: Location) -> list[str]:
 
 
 def read_file(path: Location) -> bytes:
+    """A catalog record, or something smaller."""
     if isinstance(path, Url):
         return path.read_bytes()
     with open(open_inside(path), "rb", buffering=0) as file:
+        if (size := os.fstat(file.fileno()).st_size) > CATALOG_RECORD_BYTES.most:
+            raise damaged(path, f"it has {size:,} bytes, which is past the limit")
         return file.readall()
 
 

@@ -1,6 +1,5 @@
 """Following the journals of a dataset, so that each reading costs only what has been added."""
 
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from recorder.core.errors import DamageError
 from recorder.core.values import Array
 from recorder.store import claims, files
 from recorder.store.cache import journal_home
-from recorder.store.catalog import OnDamage
+from recorder.store.catalog import OnDamage, parsing
 from recorder.store.cutter import Cutter
 from recorder.store.journal import OWNER_CLAIM
 from recorder.store.journal_table import JournalTable
@@ -24,13 +23,13 @@ from recorder.store.segment import (
 from recorder.store.shard import Shard
 from recorder.store.table import GAME, join_episodes
 from recorder.store.urls import Location, Url
+from recorder.store.validation import KEY
 
-_RECORDING_ID = re.compile(r"[0-9a-f]{16}")
 _ATTEMPTS = 20
 
 
 def _journal_names(home: Location) -> list[str]:
-    return [name for name in files.list_names(home) if _RECORDING_ID.fullmatch(name)]
+    return [name for name in files.list_names(home) if KEY.fullmatch(name)]
 
 
 def local_journals(root: Location) -> list[Path]:
@@ -103,12 +102,13 @@ class Follower:
         """The newly finished episodes, in lots, given all committed `shards`."""
         if self._cutter is None:
             self._cutter = Cutter(self.recording, committed_episodes(shards, self.recording))
-        for segment in self._unread:
-            self._cutter.add(segment)
-            self._latest = segment
-        self._unread = []
-        if not self._is_live:
-            self._cutter.interrupt_running()
-        lots = list(self._cutter.take_finished(sys.maxsize))
+        with parsing(self.folder):
+            for segment in self._unread:
+                self._cutter.add(segment)
+                self._latest = segment
+            self._unread = []
+            if not self._is_live:
+                self._cutter.interrupt_running()
+            lots = list(self._cutter.take_finished(sys.maxsize))
         self._cutter.release_unneeded()
         return lots

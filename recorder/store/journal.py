@@ -12,10 +12,12 @@ from typing import Any, TypeAlias
 
 from xxhash import xxh3_64_digest
 
+from recorder.core import limits
 from recorder.core.columns import Spec
 from recorder.core.pieces import Piece
 from recorder.store import files
 from recorder.store.claims import Claim
+from recorder.store.validation import check_column
 
 SEGMENT_BYTES = 32 << 20
 SEGMENT_ROWS = 1 << 19  # bounds the memory that cutting a segment takes when rows are tiny
@@ -67,6 +69,7 @@ class Journal:
         self._segment, self._segment_first_row = 0, 0
         self._file: int | None = self._create(0)
         self._synced_segments = 0
+        self._names: set[str] = set()
         self._flushed: Path | None = None
         self.held_bytes = 0
         """What appended rows took in memory, roughly, since the caller last set this to 0."""
@@ -117,9 +120,11 @@ class Journal:
             closes += piece_closes
         count, new = len(table) - 1, b""
         if len(columns) > defined:
-            new = json.dumps([[n, spec.to_json()] for n, spec in list(columns)[defined:]]).encode()
+            new = self._define(list(columns)[defined:])
             table.append(new)
         size += _FRAME_BYTES + count * _SECTION_BYTES + len(new)
+        if size > SEGMENT_BYTES:
+            limits.JOURNAL_RECORD_BYTES.check(size, "What is written at once")
         header = size, size ^ ALL_BITS, rows_before, closes_before, rows, count, len(new)
         table[0] = HEADER.pack(*header)
         body = b"".join(table + data)
@@ -130,6 +135,15 @@ class Journal:
         self.settle()
         if offset + size >= SEGMENT_BYTES or rows - self._segment_first_row >= SEGMENT_ROWS:
             self.rotate()
+
+    def _define(self, columns: list[tuple[str, Spec]]) -> bytes:
+        for name, spec in columns:
+            check_column(name, spec)
+            self._names.add(name)
+        limits.LEAVES.check(len(self._names), "The recording")
+        text = json.dumps([[name, spec.to_json()] for name, spec in columns]).encode()
+        limits.JSON_BYTES.check(len(text), "The list of leaves")
+        return text
 
     def settle(self) -> None:
         """Make sure that the latest record is in the file."""

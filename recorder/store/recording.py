@@ -123,7 +123,7 @@ class Recording:
             if refusal is None:
                 try:
                     journal.append(buffer, pieces)
-                except OSError as error:
+                except (OSError, ContractError) as error:
                     self._fail(error)
                 if not keep_going:
                     self.buffer = None

@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder.core.errors import ContractError
+from recorder.core.limits import MAX_DEPTH
 from recorder.core.names import Position, child
 from recorder.core.spaces import Space
 from recorder.core.trees import Fields, named_leaves, open_node
-from recorder.core.values import MAX_DEPTH, Array, Tree, is_array, numeric_array, to_numpy
+from recorder.core.values import Array, Tree, is_array, numeric_array, to_numpy
 from recorder.store.step_fields import (
     FLAGS,
     NAMES,

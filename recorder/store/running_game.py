@@ -58,7 +58,10 @@ class RunningGame:
         freeze_observation = seat.agent.layout.freeze_observation
         try:
             seat.observation = freeze_observation(observation)
-            seat.info = freeze(info, "infos") if info else _NOTHING
+            try:
+                seat.info = freeze(info, "infos") if info else _NOTHING
+            except RuntimeError:  # a TensorDict is neither true nor false
+                seat.info = freeze(info, "infos")
         except ContractError as error:
             raise ContractError(f"For agent {agent!r}: {error}") from None
         if type(reward) is float and seat.owed is None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_digest
 
+from recorder.core import limits
 from recorder.core.columns import Spec
 from recorder.core.errors import damaged
 from recorder.core.indexing import ranges, starts_of
@@ -20,9 +21,11 @@ from recorder.store.journal import (
     FLUSHED_NAME,
     HEADER,
     SECTION,
+    SEGMENT_BYTES,
     SEGMENT_NAME,
 )
 from recorder.store.urls import Location
+from recorder.store.validation import check_column, frames_fit
 
 _SECTION_DTYPE = np.dtype(
     [("column", "<u4"), ("row", "<u4"), ("span", "<u4"), ("count", "<u4"), ("bytes", "<u8")]
@@ -58,6 +61,8 @@ class Segment:
         self.rows_before: int = 0 if after is None else after.rows_before + after.rows
         self.columns: list[tuple[str, Spec]] = [] if after is None else list(after.columns)
         with parsing(path):
+            if len(data) > limits.JOURNAL_RECORD_BYTES.most + SEGMENT_BYTES:
+                raise ValueError(f"it has {len(data):,} bytes, which is past the limit")
             end = self._index(data, 0 if after is None else after.end)
             if self.is_synced and not up_to_damage and not end == len(data) == int(match["size"]):
                 raise damaged(path, f"it has {end} valid bytes, not {match['size']}")
@@ -66,6 +71,8 @@ class Segment:
         self.numbers: dict[str, list[int]] = {}
         for number, (name, _) in enumerate(self.columns):
             self.numbers.setdefault(name, []).append(number)
+        with parsing(path):
+            limits.LEAVES.check(len(self.numbers), "it")
 
     def data(self) -> Any:
         return self._pinned[0] if self._pinned else files.map_file(self.path)
@@ -91,11 +98,16 @@ class Segment:
                 break
             if not records:
                 self.rows_before, self.closes_before = rows_before, closes_before
+                limits.EPISODES.check(closes_before, "it")
             table_end = offset + header_bytes + sections * section_bytes
+            if table_end + defined > end:
+                raise ValueError("a record's sections do not fit it")
             tables.append(data[offset + header_bytes : table_end])
             if defined:
-                new = json.loads(data[table_end : table_end + defined])
-                self.columns += [(str(name), Spec.from_json(spec)) for name, spec in new]
+                limits.JSON_BYTES.check(defined, "a record")
+                for name, spec in json.loads(data[table_end : table_end + defined]):
+                    self.columns.append((name, Spec.from_json(spec)))
+                    check_column(*self.columns[-1])
             records += (sections, rows, table_end + defined, end)
             offset += size
         self._index_sections(b"".join(tables), np.array(records, np.int64).reshape(-1, 4))
@@ -122,8 +134,10 @@ class Segment:
             or (self._row + self._span > np.repeat(row_starts[1:], counts)).any()
             or (self._column >= len(self.columns)).any()
             or self.rows > byte_starts[-1]
+            or table["bytes"].max(initial=0) > data_ends.max(initial=0)
         ):
             raise ValueError("a record's sections do not fit it")
+        self._bytes = table["bytes"].astype(np.int64)
 
     def locate(self, number: int) -> tuple[Array, Array | None]:
         """For each of the segment's rows, the byte at which column `number` has its value, or -1.
@@ -133,6 +147,11 @@ class Segment:
         spec, chosen = self.columns[number][1], np.flatnonzero(self._column == number)
         first, span, count = self._row[chosen], self._span[chosen], self._count[chosen]
         offset, masked = self._offset[chosen], span != count
+        # What is left of each section after its mask, and its values or their sizes.
+        rest = self._bytes[chosen] - span * masked
+        rest -= count * (spec.row_bytes if spec.encoding == "plain" else _SIZE_SPEC.row_bytes)
+        if rest.min(initial=0) < 0 or (count > span).any() or span.sum() > self.rows:
+            raise ValueError("a column's values do not fit their section")
         if spec.encoding == "plain" and count.sum() == self.rows:
             return ranges(offset, count, spec.row_bytes), None
         rows = ranges(first, span)
@@ -148,7 +167,14 @@ class Segment:
         sizes = np.zeros(self.rows, np.int64)
         sizes[rows] = own_sizes = _read_numbers(self.data(), ranges(offset, count, 8), _SIZE_SPEC)
         starts = starts_of(own_sizes)
-        shifts = offset + 8 * count - starts[starts_of(count)[:-1]]
+        bounds = starts[starts_of(count)]
+        if (
+            own_sizes.view(np.uint64).max(initial=0) > rest.max(initial=0)
+            or (np.diff(bounds) != rest).any()
+            or not frames_fit(spec, len(own_sizes), int(starts[-1]))
+        ):
+            raise ValueError("a column's values do not fit their section")
+        shifts = offset + 8 * count - bounds[:-1]
         positions[rows] = starts[:-1] + np.repeat(shifts, count)
         return positions, sizes
 
@@ -156,7 +182,11 @@ class Segment:
         """(rows,) each. Lanes are None if every row is on lane 0."""
         with parsing(self.path):
             flags = self._whole("flags", FLAGS_SPEC)
-            return flags, self._whole("lanes", LANES_SPEC) if "lanes" in self.numbers else None
+            if "lanes" not in self.numbers:
+                return flags, None
+            lanes = self._whole("lanes", LANES_SPEC)
+            limits.ENVS.check(int(lanes.max()) + 1, "it")
+            return flags, lanes
 
     def _whole(self, name: str, spec: Spec) -> Array:
         positions, _ = self.locate(self.numbers[name][0])

@@ -4,10 +4,13 @@ HDF5's own structures are never parsed here, so they cannot lead to another file
 """
 
 import json
+import operator
 import re
 import weakref
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,7 @@ from recorder.store.moved import find_run, part_of
 from recorder.store.shard_rows import MissingShard, PackedRows, PlainRows
 from recorder.store.table import EPISODE_DTYPE, GAME, row_counts
 from recorder.store.urls import Location, Url
+from recorder.store.validation import check_columns, check_episodes, frames_fit
 
 BLOCK_DTYPE = np.dtype([("end", "<i8"), ("checksum", "<u8")])
 _FILE_NAME = re.compile(r"[0-9a-f-]+\.h5")
@@ -33,6 +37,7 @@ _BYTE = Spec("plain", np.dtype("u1"))
 _PAIR = Spec("plain", np.dtype("<i8"), (2,))
 MOST_MAPS = 1 << 14  # a quarter of what Linux lets a process have
 _UNLIMITED = 1 << 48
+_STEPS_ON_TRUST = 1 << 21
 
 _mapped: weakref.WeakKeyDictionary["Shard", Any] = weakref.WeakKeyDictionary()  # oldest first
 _successors: dict[Location, list["Shard"]] = {}
@@ -52,6 +57,8 @@ class Shard:
         self.path = root / "shards" / entry["file"]
         self.agent = GAME if entry["agent"] is None else int(entry["agent"], 16)
         self.generation = int(commit.document.get("generation", 0))
+        if min(entry["episodes"], entry["blocks"]) < 1:
+            raise ValueError("a shard is empty")
         self.episodes: Array = np.frombuffer(
             commit.payload, EPISODE_DTYPE, entry["episodes"], offset
         )
@@ -65,7 +72,13 @@ class Shard:
     @cached_property
     def specs(self) -> dict[str, Spec]:
         with parsing(self.commit.path):
-            return {name: Spec.from_json(entry["spec"]) for name, entry in self._layout.items()}
+            specs = {name: Spec.from_json(entry["spec"]) for name, entry in self._layout.items()}
+            check_columns(specs.items(), "a shard")
+            for name, spec in specs.items():
+                count, size = map(operator.index, self.extent(name))
+                if count < 1 or not (0 <= size <= self.size and frames_fit(spec, count, size)):
+                    raise ValueError(f"{name} does not fit the shard")
+            return specs
 
     def is_dense(self, name: str) -> bool:
         return "present" not in self._layout[name]
@@ -105,7 +118,7 @@ class Shard:
         rows, present = int(row_counts(self.episodes["length"], axis_of(name)).sum()), None
         if "present" in entry:
             runs = PlainRows(self, _PAIR, *entry["present"])[:]
-            if runs.min(initial=0) < 0 or (runs[:, 1] - runs[:, 0]).sum() > rows:
+            if (np.diff(runs.ravel().clip(-1, rows + 1), prepend=0, append=rows) < 0).any():
                 raise ValueError(f"the rows of {name} do not fit the episodes")
             present = np.zeros(rows, bool)
             present[ranges(runs[:, 0], runs[:, 1] - runs[:, 0])] = True
@@ -114,12 +127,17 @@ class Shard:
             raise ValueError(f"{name} has {entry['count']} rows, not {rows}")
         if spec.encoding == "plain":
             return Column(spec, PlainRows(self, spec, entry["offset"], rows, name), present)
+        if not 0 <= entry["offset"] <= self.size:
+            raise ValueError(f"{name} lies outside the shard")
         spans = PlainRows(self, _PAIR, entry["spans"], rows)
-        return Column(spec, PackedRows(self, entry["offset"], spans, name), present)
+        return Column(spec, PackedRows(self, operator.index(entry["offset"]), spans, name), present)
 
     @cached_property
     def _block_ends(self) -> Array:
-        return self._blocks["end"].copy()
+        ends = self._blocks["end"].copy()
+        if ends[0] < 1 or (ends[1:] <= ends[:-1]).any():
+            raise damaged(self.commit.path, "its blocks are out of order")
+        return ends
 
     @cached_property
     def _unchecked(self) -> Array:
@@ -209,10 +227,23 @@ def read_shards(root: Location, commits: Iterable[Record]) -> list[Shard]:
             own: list[Shard] = []
             for entry in commit.document["shards"]:
                 own.append(Shard(root, commit, entry, own[-1].payload_end if own else 0))
-            size = sum(shard.size for shard in own)
-            for shard in own:
-                lengths, least = shard.episodes["length"], int(shard.agent == GAME)
-                if lengths.min() < least or lengths.max() > size or lengths.sum() > size:
-                    raise ValueError("the episodes' lengths do not fit the shard")
+            _check_commit(own)
         shards += own
     return shards
+
+
+def _check_commit(shards: list[Shard]) -> None:
+    """Memory is set aside by the episodes' lengths, so files must vouch for large ones."""
+    size = sum(shard.size for shard in shards)
+    if shards[0].agent != GAME:
+        raise ValueError("it has an agent's episodes without their games")
+    for shard in shards:
+        check_episodes(shard.episodes)
+        lengths, most = shard.episodes["length"], max(size, _STEPS_ON_TRUST)
+        steps = lengths.sum(dtype=np.float64)
+        if lengths.min() < int(shard.agent == GAME) or steps > most or shard.size < 1:
+            raise ValueError("the episodes' lengths do not fit the shard")
+        if steps > _STEPS_ON_TRUST and isinstance(shard.path, Path):
+            for own in shards:
+                with suppress(MissingShard):  # which is reported when it matters
+                    own._map()

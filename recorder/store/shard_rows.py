@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recorder.core.columns import Spec
-from recorder.core.errors import DamageError
+from recorder.core.errors import DamageError, damaged
 from recorder.core.values import Array
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class PlainRows:
         self._shard, self._spec, self._offset, self._count = shard, spec, offset, count
         self._row_bytes = spec.row_bytes
         self._end = offset + count * self._row_bytes
-        if not 0 <= offset <= self._end <= shard.size:
+        if type(self._end) is not int or not 0 <= offset <= self._end <= shard.size:
             raise ValueError("a column lies outside the shard")
         self._is_checked = offset == self._end
 
@@ -79,6 +79,10 @@ class PackedRows:
         spans = self._spans[:]
         starts = spans[:, 0] + self._offset
         ends = starts + spans[:, 1]
+        size, most = self._shard.size, max(spans.max(), ends.max(), spans[:, 1].sum())
+        # Rows that overlapped would let a small file fill the memory.
+        if spans.min() < 0 or most > size:
+            raise damaged(self._shard.commit.path, f"{self._name} lies outside the shard")
         return starts, ends, int(starts.min()), int(ends.max())
 
     def __getitem__(self, index: slice | Array) -> list[bytes]:

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from recorder.core.columns import Column
 from recorder.core.indexing import starts_of
+from recorder.core.limits import LEAVES
 from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import catalog, files
@@ -20,6 +21,7 @@ from recorder.store.agents import read_agent
 from recorder.store.shard import BLOCK_DTYPE
 from recorder.store.table import GAME, episode_id
 from recorder.store.urls import Location
+from recorder.store.validation import check_column, check_episodes
 
 if TYPE_CHECKING:
     import h5py
@@ -67,6 +69,8 @@ def write_shard(
     """
     import h5py  # not at the top, since readers have no use for it
 
+    check_episodes(episodes)
+    LEAVES.check(len(columns), "A shard")
     name = episode_id(int(episodes["recording"][0]), int(episodes["counter"][0]))
     name += ("" if agent == GAME else f"-{agent:016x}") + (tag and f"-{tag}")
     path = root / "shards" / f"{name}.h5"
@@ -126,6 +130,7 @@ class _ShardFile:
         spec, values, present = column
         if not len(values):
             return None
+        check_column(name, spec)
         path = f"{name}/%value" if name in self._parents else name
         entry: Document = {"spec": spec.to_json(), "count": len(values)}
         if spec.encoding == "plain":

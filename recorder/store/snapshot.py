@@ -222,14 +222,8 @@ def _orphans(
 
 
 def _in_order_of_beginning(records: list[catalog.Record]) -> list[Document]:
-    for record in records:
-        with catalog.parsing(record.path):
-            int(record.document["id"], 16)
-            if not isinstance(record.document["began"], str):
-                raise TypeError("its time is not text")
     return sorted((r.document for r in records), key=lambda r: (r["began"], r["id"]))
 
 
 def _edit(record: catalog.Record) -> tuple[Document, list[Any]]:
-    with catalog.parsing(record.path):
-        return dict(untagged(record.document["set"])), list(untagged(record.document["removed"]))
+    return untagged(record.document["set"]), untagged(record.document["removed"])

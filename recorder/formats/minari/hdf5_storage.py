@@ -12,7 +12,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5o, h5s
 
-from recorder.core.values import MAX_DEPTH, NUMERIC_KINDS
+from recorder.core.limits import MAX_DEPTH
+from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming
 from recorder.formats.minari.layout import DERIVED, Stored
 from recorder.formats.minari.rows import Rows
