@@ -10,6 +10,7 @@ import pytest
 from audited import ACTIONS, BOX, clean_episodes, findings, flip_a_bit, play_randomly, written
 from games import Relay, play_parallel
 from gymnasium import spaces
+from mpe2 import simple_speaker_listener_v4
 
 import recorder
 from recorder.core.columns import array_column
@@ -258,6 +259,15 @@ def test_findings_in_games_name_the_agent_and_the_game(path):
     assert ("non_finite", env.possible_agents[1], [1]) in own
     assert ("duplicates", None, [2]) in own
     assert ("non_finite", "rewards", [1]) in findings(recorder.load(path).agent(own[0][1]))
+
+
+def test_one_agent_that_sees_only_its_goal_is_a_note(path):
+    with recorder.record(simple_speaker_listener_v4.parallel_env(), path) as env:
+        env.reset(seed=0)
+        while env.agents:
+            env.step(dict.fromkeys(env.agents, 1))
+    (found,) = recorder.check_dataset(path)["findings"]
+    assert (found["agent"], found["severity"]) == ("speaker_0", "note")
 
 
 def break_return(episodes, columns):

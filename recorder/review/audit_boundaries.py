@@ -49,6 +49,18 @@ def frozen_observations(survey: Survey) -> Iterator[Finding]:
         )
 
 
+def allow_for_still_agents(findings: list[Finding], agents: int) -> list[Finding]:
+    """One agent may see only its goal, whereas a reused buffer freezes them all."""
+    is_frozen = [finding.kind == "frozen_observations" for finding in findings]
+    if sum(is_frozen) >= agents:
+        return findings
+    remedy = "Other agents' observations do change. Make sure that this one's should not."
+    return [
+        finding._replace(severity="note", remedy=remedy) if frozen else finding
+        for finding, frozen in zip(findings, is_frozen, strict=True)
+    ]
+
+
 def _still_rows(survey: Survey, episodes: Array) -> Array:
     """How many of each episode's known observations, from row 1 on, equal row 1."""
     limits = survey.dataset._view.known_observations[episodes] - 1

@@ -94,9 +94,13 @@ def _audit(dataset: Dataset, progress: Progress | None) -> Iterator[Finding]:
         survey.run(advance)
     for survey in own:
         yield from survey.value_findings
-    for agent, (survey, owners) in parts.items():
-        for finding in _audit_episodes(survey):
-            yield finding._replace(episodes=owners[finding.episodes], agent=agent)
+    found = [
+        finding._replace(episodes=owners[finding.episodes], agent=agent)
+        for agent, (survey, owners) in parts.items()
+        for finding in _audit_episodes(survey)
+    ]
+    actors = sum(survey.dataset.lengths.max() > 1 for survey, _ in parts.values())
+    yield from audit_boundaries.allow_for_still_agents(found, actors)
     yield from audit_boundaries.timeouts_as_terminations(dataset)
     yield from duplicates(dataset, list(parts.values()))
 
