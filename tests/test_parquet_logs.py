@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from gymnasium.spaces import Discrete
 from PIL import Image
 from table_data import imported
 
@@ -52,6 +53,7 @@ def test_columns_are_mapped_and_the_others_kept(load):
     assert dataset[0].extras["note"].tolist() == [None, "b", "c"]
     assert dataset[2].extras["when"][0].startswith("2020-01-02")
     assert "Kept as extras: note, when" in notes
+    assert dataset.action_space == Discrete(4)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +101,20 @@ def test_rllib_columns_structs_and_odd_types(load):
     assert (extras["eps_id"][0], extras["tags"]["k"][0]) == ("ep9", 1)
     assert [list(own) for own in extras["contacts"]] == [[], [1.5], [1.5, 1.5]]
     assert extras["action_logp"].tolist() == [0, -1, -2]
+
+
+def test_what_pandas_writes_for_nan_is_nan(load):
+    frame = log().drop(columns="next_obs").assign(action=np.nan)[:1]
+    dataset, _ = load(frame.assign(obs=[[1.5, np.nan]]))
+    np.testing.assert_array_equal(dataset[0].observations, [[1.5, np.nan]] * 2)
+    assert np.isnan(dataset[0].actions).all()
+
+
+def test_a_reset_in_place_of_the_final_observation_is_pointed_out(load):
+    frame = log().assign(next_obs=np.roll(log().obs, -1))
+    assert "equals the next episode's first" in load(frame)[1]
+    assert observed(load(frame, next_observation="")[0]) == UNKNOWN_FINALS
+    assert "equals the next" not in load(log())[1]
 
 
 def test_pictures_are_decoded(load):
@@ -221,6 +237,8 @@ FAULTS = {
     "episode is empty": (BARE.assign(episode=BARE.episode.mask(BARE.obs == 1)), {}),
     "one flag a row": (BARE.assign(terminated=0.5), {}),
     "most rows have an end flag": (BARE.assign(terminated=True), {}),
+    "even across episodes": (BARE.assign(next_obs=BARE.obs.shift(-1)), {}),
+    "a row must be a single step": (BARE.groupby("episode").agg(list), {}),
     "one number a row": (BARE.assign(reward=[[1, 2]] * 8), {}),
     "it has no rows": (BARE[:0], {}),
 }

@@ -9,7 +9,7 @@ from recorder.formats.arrow.arrays import to_arrow
 from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.ordering import Ordering, counts_steps
 from recorder.formats.arrow.reading import read_rows
-from recorder.formats.arrow.roles import Roles, columns_of, find_roles
+from recorder.formats.arrow.roles import LABELS, Roles, columns_of, find_roles
 from recorder.formats.arrow.source import FILE, Source, inside, natural
 from recorder.formats.arrow.writing import write_parquet
 from recorder.formats.job import Job, listed
@@ -19,7 +19,6 @@ from recorder.replay.dataset import Dataset
 
 _KEY = "recorder"
 _SUFFIXES = (".parquet", ".parq", ".pq")
-_LABELS = ("episode", "env", "step", "time")
 
 
 def write(dataset: Dataset, destination: Path, job: Job) -> None:
@@ -48,7 +47,7 @@ def read(
     roles = find_roles(rows.types, columns or {}, description)
     _settle_order(rows, roles, job)
     ordering = Ordering(rows, roles)
-    used = {name for role, names in roles.columns.items() if role not in _LABELS for name in names}
+    used = {name for role, names in roles.columns.items() if role not in LABELS for name in names}
     used.update(columns_of(roles.leaves, roles.successors))
     # An episode's place in the dataset, and a step's in the episode, need no column.
     if (

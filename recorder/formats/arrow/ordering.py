@@ -31,9 +31,6 @@ Keys = tuple[Array, Array]
 def _keys(batch: pa.RecordBatch, names: Sequence[str]) -> Keys:
     """Several columns make one key of text. An env may be null, but an episode may not."""
     parts = [batch[name] for name in names] or [pa.repeat(0, len(batch))]
-    for name, part in zip(names, parts, strict=False):
-        if pa.types.is_nested(part.type):
-            raise ValueError(f"column {name} must hold one value a row, since a row is a step")
     if len(parts) > 1 or parts[0].null_count:
         texts = [part.cast(pa.string()) for part in parts]
         parts = [pc.binary_join_element_wise(*texts, "\x1f", null_handling="replace")]

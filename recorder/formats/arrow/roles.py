@@ -52,6 +52,7 @@ USUAL: Mapping[str, Sequence[str]] = {
     "done": ["done", "dones", "next_done"],
     "interrupted": ["interrupted"],
 }
+LABELS = ("episode", "env", "step", "time")
 _TREES = {"observation": "observations", "next_observation": "observations", "action": "actions"}
 _NUMBERED = re.compile(r"(.+?)(?:[_ ]?\d+|\[\d+\])")
 
@@ -128,6 +129,9 @@ def find_roles(
     for role, names in columns.items():
         if len(names) > 1 and role not in (*_TREES, "episode", "env"):
             raise ValueError(f"the {role} must be one column, but there are: {listed(names)}")
+        for name in names if role in LABELS else ():
+            if pa.types.is_nested(types.get(name, pa.null())):
+                raise ValueError(f"column {name} holds lists, but a row must be a single step")
     roles = Roles(columns)
     _find_leaves(roles, types, origins)
     return roles
