@@ -100,6 +100,12 @@ def test_a_cut_or_damaged_file_is_refused(tmp_path, kind):
     assert_refused(source, "actions")
 
 
+def test_a_damaged_array_header_is_refused(tmp_path):
+    np.savez(source := tmp_path / "flat.npz", **flat(actions=np.zeros((7, 9999))))
+    source.write_bytes(source.read_bytes().replace(b"9999), }", b"9999(, }"))
+    assert_refused(source, "Cannot import")
+
+
 @pytest.mark.parametrize("chunks", [None, (2, 2)])
 def test_rows_that_were_never_written_are_no_observations(source, chunks):
     with h5py.File(save(source, flat(observations=None)), "r+") as file:
@@ -225,3 +231,15 @@ def test_a_mistake_is_one_line(source, line, cause):
     assert result.exit_code
     assert cause in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_the_dataset_may_be_at_a_url(tmp_path):
+    pytest.importorskip("fsspec")
+    url = f"memory://{tmp_path.name}/flat"
+    np.savez("flat.npz", **flat())
+    recorder.import_dataset("flat.npz", url)
+    recorder.export_dataset(recorder.load(url), "out.npz", "d4rl")
+    with np.load("out.npz") as got:
+        assert_same({name: got[name] for name in flat()}, flat())
+    with pytest.raises(ContractError, match="a path on this machine"):
+        recorder.export_dataset(recorder.load(url), f"{url}.npz", "d4rl")

@@ -1,5 +1,7 @@
 """Turning whatever goes wrong in another tool's file into one line that names it."""
 
+import errno
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,6 +16,8 @@ _FAULTS = (
     OSError,
     OverflowError,
     RuntimeError,
+    SyntaxError,  # this and the next come from the header of a damaged .npy
+    tokenize.TokenError,
     TypeError,
     ValueError,
     zipfile.BadZipFile,
@@ -31,7 +35,7 @@ def blaming(path: str | PathLike[str]) -> Iterator[None]:
     try:
         yield
     except _FAULTS as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno not in (None, 0, errno.EINVAL):
             raise  # the system's own, such as a full disk, and no fault of the content
         cause = str(error) or type(error).__name__
         if isinstance(error, KeyError):

@@ -35,8 +35,8 @@ def write(dataset: Dataset, destination: Path, job: Job) -> None:
     for key in "seed", "options":
         if (name := f"starts/{key}") in dataset._reader.names:
             table.add(f"{OWN_GROUP}/{key}", name, _episode_rows(LeafRows(view, name)), as_json=True)
-    _tell(dataset, table, job)
-    values = {**dict(_plain_metadata("metadata", dataset.metadata))}
+    _tell(table, job)
+    values = dict(_plain_metadata("metadata", dataset.metadata))
     values[LAYOUT_PATH] = np.array(table.layout())
     total, written = sum(map(len, table.arrays.values())), 0
 
@@ -53,8 +53,8 @@ def _episode_rows(leaf: LeafRows) -> Rows:
     return Rows(leaf.shape, leaf.dtype, lambda start, stop: leaf[start:stop])
 
 
-def _tell(dataset: Dataset, table: Table, job: Job) -> None:
-    if interrupted := int((dataset.ends == "interrupted").sum()):
+def _tell(table: Table, job: Job) -> None:
+    if interrupted := int(table.interrupted.sum()):
         job.note(f"`timeouts` also ends {counted(interrupted, 'interrupted episode')}.")
     for root in "observations", "actions":
         if root not in table.arrays:
@@ -68,7 +68,7 @@ def _plain_metadata(path: str, value: Any) -> Iterator[tuple[str, Array]]:
             if isinstance(key, str) and _PLAIN_KEY.fullmatch(key):
                 yield from _plain_metadata(f"{path}/{key}", item)
     elif isinstance(value, str):
-        yield path, np.array(value.encode(errors="replace") or b"", "S")
+        yield path, np.array(value.encode(errors="replace"))
     elif isinstance(value, int | float | np.generic | np.ndarray):
         array = np.asarray(value)
         if array.dtype.kind in NUMERIC_KINDS:

@@ -82,7 +82,7 @@ def _add_dones(table: Table) -> None:
 
 
 def _tell(dataset: Dataset, table: Table, job: Job) -> None:
-    if cut := int((dataset.ends != "terminated").sum()):
+    if cut := int((~dataset._view.terminated).sum()):
         job.note(f"`dones` stays 0 at the end of {counted(cut, 'demo')} that did not terminate.")
     if "obs/flat" in table.arrays and table.names["obs/flat"] == "observations":
         job.note("The observations are under the key `flat`, since robomimic needs one.")

@@ -1,6 +1,6 @@
 """From a view to arrays with one row a step, under a format's own paths."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,11 +25,14 @@ SIDE_GROUP = "recorder"
 class _StepRows(LeafRows):
     """A column's row at each step or, `ahead`, the one that follows it."""
 
-    def __init__(self, view: View, name: str, ahead: bool = False) -> None:
-        super().__init__(view, name)
-        firsts = self._shifts + self.starts[:-1] + ahead
-        self.starts = starts_of(view.lengths)
-        self._shifts = firsts - self.starts[:-1]
+    def __init__(self, table: "Table", name: str, ahead: bool = False) -> None:
+        super().__init__(table.dataset._view, name)
+        shifts = self._shifts + self.starts[:-1] + ahead - table.starts[:-1]
+        # Columns share these arrays, which are large when episodes are many.
+        self.starts, self._shifts = (
+            table.starts,
+            table.shifts.setdefault((axis_of(name), ahead), shifts),
+        )
         self.shape = int(self.starts[-1]), *self.spec.shape
 
     def values(self) -> Rows:
@@ -70,12 +73,13 @@ class Table:
 
     def __post_init__(self) -> None:
         self._view, self._columns = self.dataset._view, list(self.dataset._reader.names)
-        self._starts = starts_of(self.dataset.lengths)
+        self.starts = starts_of(self.dataset.lengths)
+        self.shifts: dict[tuple[str, bool], Array] = {}
+        self.interrupted = ~(self._view.terminated | self._view.per_episode("truncated"))
         self._parents = {n[:at] for n in self._columns for at, char in enumerate(n) if char == "/"}
         for name in self._columns:
             self._add_column(name)
-        interrupted = self.dataset.ends == "interrupted"
-        self.add_side_flag("interrupted", interrupted)
+        self.add_side_flag("interrupted", self.interrupted)
         if self.dataset.has_final_observation.any():
             self.add_side_flag("final_unknown", ~self.dataset.has_final_observation)
         self._tell()
@@ -88,14 +92,14 @@ class Table:
 
     def flag(self, flags: Array) -> Rows:
         """(N,) bool, set on the last steps of the episodes that the (E,) `flags` picks."""
-        lasts = self._starts[1:][flags] - 1
+        lasts = self.starts[1:][flags] - 1
 
         def read(start: int, stop: int) -> Array:
             rows = np.zeros(stop - start, bool)
             rows[lasts[slice(*lasts.searchsorted([start, stop]))] - start] = True
             return rows
 
-        return Rows((int(self._starts[-1]),), np.dtype(bool), read)
+        return Rows((int(self.starts[-1]),), np.dtype(bool), read)
 
     def add_side_flag(self, name: str, flags: Array) -> None:
         if flags.any():
@@ -112,13 +116,13 @@ class Table:
         root = root_of(name)
         if root == "starts":
             return
-        leaf = _StepRows(self._view, name)
+        leaf = _StepRows(self, name)
         if root == "ticks" and "extras/ticks" not in self._columns:
             self.add("ticks", "extras/ticks", leaf.values())
         elif root in ("observations", "actions", "rewards", "infos", "extras"):
             leaves = {name: leaf}
             if axis_of(name) == "observation" and self._has_finals(name):
-                leaves[f"next/{name}"] = _StepRows(self._view, name, ahead=True)
+                leaves[f"next/{name}"] = _StepRows(self, name, ahead=True)
             counts = {own: rows.count_present() for own, rows in leaves.items()}
             as_json = leaf.spec == JSON or (leaf.spec == TEXT and _is_awkward(self._view, name))
             for own, rows in leaves.items() if any(counts.values()) else ():
@@ -170,7 +174,9 @@ def _is_awkward(view: View, name: str) -> bool:
     return any("\0" in text or text.encode(errors="ignore").decode() != text for text in texts)
 
 
-def write_array(group: h5py.Group, path: str, rows: Rows, done: Any = None) -> None:
+def write_array(
+    group: h5py.Group, path: str, rows: Rows, done: Callable[[int], None] | None = None
+) -> None:
     """`done`, if given, is called with the number of rows of each slice that has been written."""
     options: dict[str, Any] = {}
     if rows.dtype == object:
