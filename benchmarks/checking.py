@@ -36,7 +36,7 @@ def short_episodes(options: Options) -> list[Row]:
 
 
 def frames(options: Options) -> list[Row]:
-    steps = options.scale(25_000)
+    steps = options.scale(15_000)
     with _dataset(partial(recorder.collect, "ALE/MsPacman-v5", steps=steps, seed=0)) as path:
         return _rows("MsPacman frames", path, options)
 
