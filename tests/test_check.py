@@ -24,7 +24,8 @@ SPACES = {"observation_space": BOX, "action_space": ACTIONS}
 
 @pytest.fixture(params=[1 << 21, 40], ids=["one chunk", "many chunks"])
 def chunks(request, monkeypatch):
-    monkeypatch.setattr("recorder.review.fingerprints.CHUNK_BYTES", request.param)
+    for module in ("fingerprints", "survey"):
+        monkeypatch.setattr(f"recorder.review.{module}.CHUNK_BYTES", request.param)
 
 
 @pytest.mark.parametrize(

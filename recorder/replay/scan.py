@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 LOT_BYTES = 1 << 25
 _LOT_ROWS = 1 << 19
-_PEEKS_A_MAP = 4
 
 
 def lot_bounds(lengths: Array, row_bytes: float, most_bytes: int = LOT_BYTES) -> list[slice]:
@@ -101,14 +100,13 @@ class LeafRows:
         if self.spec.encoding != "plain" or (self._shifts != self._shifts[:1]).any():
             yield from self.chunks(most_bytes if self.spec.is_array else most_bytes // 256)
             return
-        start = count = 0
+        start = 0
         while start < len(self):
             shift = int(self._shifts[0])
             values = self._gatherer.peek(start + shift, min(start + step, len(self)) + shift)
             yield slice(start, start + len(values)), values
-            start, count = start + len(values), count + 1
-            if count % _PEEKS_A_MAP == 0 or start == len(self):
-                release_maps()
+            start += len(values)
+            release_maps()
 
     def stored(self) -> Column:
         """The column as it is stored, so that frames move without being decoded."""

@@ -13,6 +13,7 @@ from recorder.review import fingerprints
 from recorder.review.audit_values import ValueAudit, leaf_spaces
 from recorder.review.findings import Finding
 
+CHUNK_BYTES = 1 << 23
 _AUDITED = ("observations", "actions", "rewards", "extras", "state")
 
 
@@ -72,7 +73,7 @@ class Survey:
             audit = ValueAudit(leaf, self.spaces.get(name))
             edges = _Edges(leaf) if root == "observations" else None
             if audit.has_work or (edges and leaf.spec.encoding == "plain"):
-                for rows_read, values in leaf.peeks(fingerprints.CHUNK_BYTES):
+                for rows_read, values in leaf.peeks(CHUNK_BYTES):
                     if audit.has_work:
                         audit.look(rows_read.start, values)
                     if edges and leaf.spec.encoding == "plain":
