@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from recorder.capture.in_flight import InFlight
-from recorder.capture.pool import RecordedPool
+from recorder.capture.pool import RecordedPool, forwarded
 from recorder.capture.vector_infos import entry
 from recorder.core.codecs import Leaves
 from recorder.core.columns import Columns
@@ -28,6 +28,9 @@ class RecordedAtariEnv(RecordedPool):
     The env does not show that setting, so the frame counters tell whether it was reset. If it was
     not, the observation that ends one episode also begins the next.
     """
+
+    autoreset_mode = forwarded("autoreset_mode")
+    batch_size = forwarded("batch_size")
 
     def __init__(self, env: Any, *arguments: Any) -> None:
         super().__init__(env, *arguments, batch_size=env.unwrapped.batch_size)

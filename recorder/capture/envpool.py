@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from recorder.capture.autoreset import choose_mode
-from recorder.capture.pool import RecordedPool
+from recorder.capture.pool import RecordedPool, forwarded
 from recorder.core.errors import ContractError
 from recorder.core.pieces import flag_array
 from recorder.core.values import Array, to_numpy
@@ -21,6 +21,12 @@ def is_envpool(env: Any) -> bool:
 
 class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, override]
     """Like EnvPool itself, it passes for a `gymnasium.Env` too."""
+
+    all_env_ids = forwarded("all_env_ids")
+    config = forwarded("config")
+    is_async = forwarded("is_async")
+    is_vector_env = forwarded("is_vector_env")
+    seed = forwarded("seed")
 
     def __init__(self, env: Any, path: Any, infos: bool, metadata: Any, autoreset: Any) -> None:
         if not isinstance(env, gym.vector.VectorEnv):
@@ -48,7 +54,7 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
         elif (asked := (keywords.get("options") or {}).get("reset_mask")) is not None:
             mask = flag_array("reset_mask", asked, self.num_envs)
         self._expect_resets(mask)
-        return self._call(self.env.reset, *_if_given(env_id), **keywords)
+        return self._call(self.env.reset, *([] if env_id is None else [env_id]), **keywords)
 
     def async_reset(self) -> None:
         async_reset = self.env.async_reset
@@ -57,7 +63,9 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
 
     def step(self, action: Any, env_id: Any = None) -> Any:
         self._expect_steps(*self._addressed(action, env_id))
-        return self._call(self.env.step, action, *_if_given(env_id))
+        if env_id is None:  # Gymnasium's wrappers take none
+            return self._call(self.env.step, action)
+        return self._call(self.env.step, action, env_id)
 
     def send(self, action: Any, env_id: Any = None) -> None:
         send = self.env.send
@@ -83,8 +91,3 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
                 f"env_id must hold different numbers from 0 to {size - 1}, not {env_id!r:.80}."
             )
         return lanes
-
-
-def _if_given(env_id: Any) -> tuple[Any, ...]:
-    """Gymnasium's wrappers take no `env_id`."""
-    return () if env_id is None else (env_id,)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from recorder.capture.vector_infos import merge_columns
-from recorder.core.columns import Column, Columns, Spec, decode, new_column
+from recorder.core.columns import Column, Columns, Spec, decode, interleave, new_column
 from recorder.core.values import Array, object_array
 
 
@@ -38,7 +37,7 @@ class InFlight:
                 is_held[lanes] = False
                 taken = rows if spec.encoding == "plain" else rows.tolist()
                 column = new_column((spec, taken, None if is_whole else present))
-                columns = merge_columns(columns, {name: column}) if columns else {name: column}
+                columns[name] = interleave([columns[name], column]) if name in columns else column
         return columns
 
     def _spread(self) -> None:

@@ -4,6 +4,7 @@ A call may return any of the envs, in any order. So each action waits for its en
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +26,11 @@ _STEPPING, _RESETTING = _BUSY + _RUNNING, _BUSY + _ENDED
 _OWING = bytes([_STEPPING, _RESETTING])
 
 
+def forwarded(name: str) -> Any:
+    """The bare env's attribute. A `__getattr__` would slow every attribute of the wrapper."""
+    return property(attrgetter(f"env.unwrapped.{name}"))
+
+
 class RecordedPool(RecordedVectorEnv):
     """What is inherited sees only the rows of one result, which are the envs in `_lanes`."""
 
@@ -40,11 +46,6 @@ class RecordedPool(RecordedVectorEnv):
         self._states = np.full(size, _STOPPED, np.uint8)
         self._in_flight = InFlight(size)
         self._extras_rows = 0
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "env":
-            raise AttributeError(name)
-        return getattr(self.env, name)
 
     def xla(self) -> NoReturn:
         raise ContractError(

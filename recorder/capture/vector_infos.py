@@ -104,7 +104,7 @@ def spread_samples(codec: Codec, samples: Any, done: Array) -> tuple[Leaves | No
 
 def entry(info: Any, key: str) -> Any:
     """A key's batched value, or None. A list of dicts gives an object array, None where absent."""
-    if freeform.is_mapping(info):
+    if type(info) is dict or freeform.is_mapping(info):
         return info.get(key)
     values = [item.get(key) for item in info]
     return None if all(value is None for value in values) else object_array(values)
