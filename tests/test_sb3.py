@@ -86,6 +86,13 @@ def test_a_recorded_wrapper_is_still_found_and_set(path):
     assert source.training is False
 
 
+def test_a_rebuilt_env_names_the_wrapper_that_it_lacks(path):
+    source = vec.VecNormalize(tapped(lambda _: gym.make("CartPole-v1"), 1))
+    dataset, _ = run(source, path, 1, lambda _: np.zeros(1, int))
+    with pytest.warns(UserWarning, match="VecNormalize"):
+        dataset.make_env()
+
+
 def test_seeds_and_options_belong_to_the_next_reset_only(path):
     source = tapped(partial(Stamp, lengths=(2,)), 2)
     source.seed(7)

@@ -45,11 +45,12 @@ class RecordedSB3Env(StandIn):
         autoreset: Any,
     ) -> None:
         mode = choose_mode(autoreset, "same_step", None)
-        *_, base = filter(is_sb3, layers(env))
+        *wrappers, base = filter(is_sb3, layers(env))
         sub_envs = base.envs if isinstance(base, sys.modules[_MODULE].DummyVecEnv) else []
         named = describe_env(sub_envs[0] if sub_envs else base)
         description = {**named, "class": type(base).__name__, "num_envs": env.num_envs}
         description["autoreset"] = mode
+        description["vector_wrappers"] = [type(wrapper).__name__ for wrapper in wrappers[::-1]]
         spaces = env.observation_space, env.action_space
         recording = Recording(self, path, spaces, metadata, description)
         feed = _Feed(BatchStream(recording, *spaces, env.num_envs), base, sub_envs, infos)
