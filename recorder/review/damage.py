@@ -1,5 +1,6 @@
 """Finding every damaged file of a dataset, and saving what they have not spoilt."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,9 +16,13 @@ from recorder.replay.games import Lineup
 from recorder.replay.reader import Reader, reading
 from recorder.replay.scan import LeafRows
 from recorder.replay.view import View
-from recorder.review.curate import save, stored_lots
+from recorder.review.curate import merge, stored_lots
+from recorder.store import catalog
+from recorder.store.shard import Shard
 from recorder.store.snapshot import Snapshot
+from recorder.store.table import GAME, Table
 from recorder.store.urls import locate
+from recorder.store.validation import check_record
 
 _ROWS_A_READ = 4096
 
@@ -68,21 +73,53 @@ def salvage(
 ) -> Salvaged:
     """Write every episode whose bytes are all verified to a new dataset. `path` is not changed."""
     snapshot, damage = _survey(path)
-    if snapshot.spaces is None:
-        snapshot.spaces = _spaces_from_headers(snapshot)
-    whole = View(Reader(snapshot), snapshot.order)
-    kept = np.concatenate([np.empty(0, bool), *map(_intact, stored_lots(whole))])
-    if not kept.any():
+    records, names = _restored_records(snapshot), {own.file for own in damage}
+    if "spaces" not in records.records:
+        raise DatasetError(f"Nothing tells the spaces of {path}. Restore it from a copy.")
+    # A damaged lot is read on its own, since a reader looks at all of its tables at once.
+    harmed = [lot for lot in snapshot.lots if any(_file(table) in names for table in lot)]
+    sound = [lot for lot in snapshot.lots if not any(_file(table) in names for table in lot)]
+    parts, lost = [], []
+    for lots in (sound, *([lot] for lot in harmed)):
+        with reading(path):
+            part = snapshot.part(lots, records)
+            whole = View(Reader(part), part.order)
+            kept = np.concatenate([np.empty(0, bool), *map(_intact, stored_lots(whole))])
+        parts.append(Dataset(whole.select(kept)))
+        lost += Dataset(whole.select(~kept)).ids
+    if not any(map(len, parts)):
         raise DatasetError(f"No episode of {path} can be saved. Restore it from a copy.")
-    saved = save(Dataset(whole.select(kept)), destination, force=force)
-    return Salvaged(saved, Dataset(whole.select(~kept)).ids, damage)
+    saved = merge(parts, destination, force=force)
+    held = set(saved.ids) if lost else set()
+    return Salvaged(saved, [own for own in dict.fromkeys(lost) if own not in held], damage)
 
 
-def _spaces_from_headers(snapshot: Snapshot) -> Document:
+def _file(table: Table) -> str | None:
+    return str(table.path) if isinstance(table, Shard) else None
+
+
+def _restored_records(snapshot: Snapshot) -> catalog.Catalog:
+    """The catalog, with what it has lost taken from the copies in the shards' headers."""
+    found: dict[str, Document] = {}
     for shard in (shard for own in snapshot.shards.values() for shard in own):
-        with suppress(DamageError):
-            return shard.header()["spaces"]  # type: ignore[no-any-return]
-    raise DatasetError(f"Nothing tells the spaces of {snapshot.root}. Restore it from a copy.")
+        with suppress(DamageError), catalog.parsing(shard.path):
+            header = shard.header()
+            copies = {f"recording-{own['id']}": own for own in header["recordings"]}
+            copies["spaces"] = header["spaces"]
+            name = f"agent-{shard.agent:016x}"
+            # An agent's action space may be known only to later shards.
+            if shard.agent != GAME and "actions" not in found.get(name, {}).get("spaces", ()):
+                copies[name] = {part: header[part] for part in ("name", "number", "spaces")}
+            found |= _checked(copies)
+    folder = snapshot.root / "catalog"
+    records = {n: catalog.Record(folder / n, own, memoryview(b"")) for n, own in found.items()}
+    return catalog.Catalog(records | snapshot.catalog.records)
+
+
+def _checked(documents: dict[str, Document]) -> dict[str, Document]:
+    for name, document in documents.items():
+        check_record(name, document, json.dumps(document).encode())
+    return documents
 
 
 def _intact(view: View) -> Array:

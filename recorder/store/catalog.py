@@ -93,8 +93,8 @@ def check_dataset(root: Location, on_damage: OnDamage = refuse) -> None:
         on_damage(damaged(marker, "it does not name the format"))
     elif version != VERSION:
         raise DatasetError(
-            f"{marker} has format version {version!r:.20}, but this release reads version {VERSION}. "
-            "Upgrade episode-recorder."
+            f"{marker} has format version {version!r:.20}, but this release reads version "
+            f"{VERSION}. Upgrade episode-recorder."
         )
 
 
@@ -209,7 +209,10 @@ def add_metadata(root: Location, values: Mapping[Any, Any], removed: list[Any]) 
     """Record an edit. Edits count in the order of their names."""
     number = sum(name.startswith("metadata") for name in record_names(root))
     document = {"set": tagged(dict(values)), "removed": tagged(removed)}
-    write_record(root, f"metadata-{number:08d}-{secrets.token_hex(4)}", document)
+    try:
+        write_record(root, f"metadata-{number:08d}-{secrets.token_hex(4)}", document)
+    except OSError as error:
+        raise DatasetError(f"Cannot write to {root}: {error}") from error
 
 
 def read_spaces(root: Location) -> Document | None:

@@ -74,7 +74,8 @@ def is_held(path: Location) -> bool:
             return True
         host, boot = file.read(8), file.read(8)
         silence = time.time() - os.fstat(descriptor).st_mtime
-    if not boot or boot == machine()[1]:  # only a power cut leaves a claim empty
+    is_cut_short = len(boot) < 8 or not any(boot)  # which only a power cut does
+    if is_cut_short or boot == machine()[1]:
         return False
     has_rebooted = host == machine()[0] and silence > time.monotonic()
     return not has_rebooted and silence < LEASE_SECONDS

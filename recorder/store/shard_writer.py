@@ -3,8 +3,10 @@
 import itertools
 import json
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,8 +69,6 @@ def write_shard(
         agent: The key of the agent whose episodes these are.
         tag: Hex digits that set the file apart from another that begins with the same episode.
     """
-    import h5py  # not at the top, since readers have no use for it
-
     check_episodes(episodes)
     LEAVES.check(len(columns), "A shard")
     name = episode_id(int(episodes["recording"][0]), int(episodes["counter"][0]))
@@ -76,9 +76,7 @@ def write_shard(
     path = root / "shards" / f"{name}.h5"
     with files.publishing(path, scratch) as temporary:
         header = json.dumps(_header(root, episodes, agent)).encode()
-        # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
-        options = {"libver": ("v110", "v110"), "alignment_interval": 16, "locking": False}
-        with _open_shard, h5py.File(temporary, "w", **options) as file:
+        with _open_shard, _new_file(temporary) as file:
             shard = _ShardFile(file, columns)
             layout = {n: entry for n, get in columns.items() if (entry := shard.add(n, get()))}
             header_offset = shard.add_array("header", np.array(header))
@@ -95,6 +93,29 @@ def write_shard(
         "columns": layout,
     }
     return Written(entry, episodes.tobytes() + blocks.tobytes())
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator["h5py.File"]:
+    """An HDF5 file for which every failed write is an OSError."""
+    import h5py  # not at the top, since readers have no use for it
+
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
+    access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
+    access.set_alignment(1, 16)
+    access.set_file_locking(False, False)
+    # What HDF5 holds back here is written when h5py drops a dataset, which swallows any error.
+    access.set_sieve_buf_size(0)
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    try:
+        with h5py.File(h5py.h5f.create(bytes(path), fcpl=creation, fapl=access)) as file:
+            yield file
+    except (OSError, RuntimeError) as error:
+        if not (match := re.search(r"errno = (\d+)", f"{error} {error.__context__}")):
+            raise
+        raise OSError(int(match[1]), os.strerror(int(match[1])), str(path)) from error
 
 
 def _header(root: Location, episodes: Array, agent: int) -> Document:

@@ -31,6 +31,7 @@ class Snapshot:
     Attributes:
         tables: For GAME and each agent's key, its shards and its episodes in journals.
         shards: The shards that the catalog has, by their commit's name.
+        lots: The tables that were there at first, with those of one commit together.
         agents: Each agent's record, by key.
         edits: For each metadata edit, in order, the values that it sets and the keys it removes.
         episodes: (P,) of EPISODE_DTYPE, the episodes of GAME's tables end to end.
@@ -42,12 +43,9 @@ class Snapshot:
         catalog.check_dataset(root, on_damage)
         self.root, self.catalog, self._on_damage = root, catalog.Catalog({}), on_damage
         self.shards: dict[str, list[Shard]] = {}
-        self.tables: dict[int, list[Table]] = {GAME: []}
         self.recordings: list[Document] = []
-        self.episodes, self.order = join_episodes([]), np.empty(0, np.int64)
-        self.is_in_order = True
         self._followers: dict[Location, Follower] = {}
-        self._counters: dict[int, Array] = {}
+        self._empty()
         for attempt in range(_ATTEMPTS, 0, -1):
             names = files.list_names(root / "shards")
             lots = self._read_new()
@@ -58,7 +56,22 @@ class Snapshot:
             self.shards, self._followers = {}, {}
         for fault in faults:
             on_damage(fault)
+        self.lots = lots
         self._append(list(chain.from_iterable(lots)))
+
+    def _empty(self) -> None:
+        self.tables: dict[int, list[Table]] = {GAME: []}
+        self.episodes, self.order = join_episodes([]), np.empty(0, np.int64)
+        self.is_in_order = True
+        self._counters: dict[int, Array] = {}
+
+    def part(self, lots: list[Sequence[Table]], records: catalog.Catalog) -> "Snapshot":
+        """Only these lots, as `records` describe them. It cannot be refreshed."""
+        part = copy.copy(self)
+        part._empty()
+        part._describe(records)
+        part._append(list(chain.from_iterable(lots)))
+        return part
 
     def refreshed(self) -> "Snapshot":
         """This snapshot and then what was added since. From then on, refresh only the result."""
@@ -79,11 +92,8 @@ class Snapshot:
         }
         for follower in self._followers.values():
             follower.read()
-        records = self.catalog = catalog.read_catalog(root, self.catalog.records, self._on_damage)
-        self.spaces = next((record.document for record in records.of_kind("spaces")), None)
-        self.recordings = _in_order_of_beginning(records.of_kind("recording"))
-        self._ranks = {int(record["id"], 16): rank for rank, record in enumerate(self.recordings)}
-        self.edits = [_edit(record) for record in records.of_kind("metadata")]
+        records = catalog.read_catalog(root, self.catalog.records, self._on_damage)
+        self._describe(records)
         seen, self.shards = self.shards, {}
         for commit in records.commits:
             if (name := commit.path.name) in seen:
@@ -103,6 +113,13 @@ class Snapshot:
         if lots and self.spaces is None:
             self._on_damage(damaged(root / "catalog" / "spaces", "it is missing"))
         return lots
+
+    def _describe(self, records: catalog.Catalog) -> None:
+        self.catalog = records
+        self.spaces = next((record.document for record in records.of_kind("spaces")), None)
+        self.recordings = _in_order_of_beginning(records.of_kind("recording"))
+        self._ranks = {int(record["id"], 16): rank for rank, record in enumerate(self.recordings)}
+        self.edits = [_edit(record) for record in records.of_kind("metadata")]
 
     def _lost_files(self, listed_before: list[str]) -> list[DamageError]:
         """A shard, or a shard's commit, that a copy has left behind."""

@@ -1,0 +1,1 @@
+"""Proofs of what the store promises under faults. `python -m tests.faults` runs them in full."""
