@@ -64,6 +64,14 @@ def test_select_keeps_the_episodes_that_meet_every_condition(scored, conditions,
     assert (recorder.select(scored, **conditions).lengths - 1).tolist() == list(numbers)
 
 
+def test_the_partial_return_of_a_cut_episode_is_not_the_best(tmp_path):
+    recorder.collect("Pendulum-v1", tmp_path / "run", steps=403, seed=0)
+    dataset = recorder.load(tmp_path / "run")
+    assert dataset.lengths[dataset.returns.argmax()] == 3
+    assert recorder.select(dataset, best=0.3).returns.tolist() == [dataset.returns[:2].max()]
+    assert recorder.select(dataset, best=1).ids == dataset.ids
+
+
 @pytest.mark.parametrize(
     ("conditions", "message"),
     [({"best": 10}, "share"), ({"ends": ["done"]}, "terminated"), ({"infos": {"x": 1}}, "success")],

@@ -35,7 +35,7 @@ def select(
     Args:
         ends: Any of "terminated", "truncated" and "interrupted".
         best: Of the episodes that meet the other conditions, this share with the highest returns,
-            rounded up. Ties go to the earlier episode.
+            rounded up. Interrupted episodes rank last, and ties go to the earlier episode.
         infos: For each key, such as "success" or "task/name", the value that the episode gave it
             last. A game needs one agent that meets them all.
     """
@@ -55,14 +55,16 @@ def select(
     chosen = dataset[kept]
     if infos:
         chosen = chosen[_has_infos(chosen._view, infos)]
-    return chosen if best is None else chosen[_best(chosen.returns, best)]
+    return chosen if best is None else chosen[_best(chosen, best)]
 
 
-def _best(returns: Array, share: float) -> Array:
+def _best(dataset: Dataset, share: float) -> Array:
     if not 0 < share <= 1:
         raise ContractError(f"best is a share above 0 and up to 1, such as 0.1, not {share}.")
-    count = math.ceil(round(share * len(returns), 6))  # 0.07 * 100 is a little over 7
-    return np.sort(np.argsort(-returns, kind="stable")[:count])
+    count = math.ceil(round(share * len(dataset), 6))  # 0.07 * 100 is a little over 7
+    # Where rewards are costs, the part of a return that a cut episode has would beat whole ones.
+    is_unranked = (dataset.ends == "interrupted") | np.isnan(dataset.returns)
+    return np.sort(np.lexsort((-dataset.returns, is_unranked))[:count])
 
 
 def _has_infos(view: View, infos: Mapping[str, Any]) -> Array:
