@@ -138,7 +138,7 @@ def test_lerobots_dataset_keeps_its_names_on_the_way_back(peer, tmp_path):
 def test_all_but_final_observations_comes_back(path, tmp_path):
     view = varied(path)[[4, 0, 2, 1, 3]]
     notes = export(view, tmp_path / "out")
-    assert "Left out the final observation of 4 episodes" in notes and "--fps" in notes
+    assert "Left out each episode's final observation" in notes and "--fps" in notes
     assert_same_datasets(imported(tmp_path / "out")[0], view, finals=False, added=["task"])
 
 
@@ -236,3 +236,13 @@ def test_a_fault_is_named(theirs, message):
     with pytest.raises(DatasetError, match=message):
         imported(theirs, format="lerobot")
     assert [path.name for path in theirs.parent.iterdir()] == ["theirs"]
+
+
+def test_an_array_info_that_no_final_row_has_comes_back(tmp_path):
+    """As in every dataset that was imported from D4RL."""
+    goals = np.ma.masked_array(np.arange(10.0).reshape(5, 2))
+    goals[-1] = np.ma.masked
+    episode = recorder.Episode(**counting(4) | {"infos": {"goal": goals}})
+    export(write(tmp_path / "source", [episode]), tmp_path / "out")
+    recorder.import_dataset(tmp_path / "out", tmp_path / "back")
+    assert recorder.load(tmp_path / "back")[0].infos["goal"].tolist() == goals.tolist()

@@ -30,7 +30,8 @@ class Origin(NamedTuple):
             cells = cells.where(values != "")
             decoded = object_array(map(from_json, values[cells.mask]))
             values = blank(spec, len(values))
-            values[cells.mask] = decoded.tolist() if spec.is_array and len(decoded) else decoded
+            if len(decoded):
+                values[cells.mask] = decoded.tolist() if spec.is_array else decoded
         elif not cells.mask.any():
             values = blank(spec, len(values))
         elif values.dtype != object and values[0].size == math.prod(spec.shape) and spec.is_array:
