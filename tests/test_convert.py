@@ -76,6 +76,8 @@ def test_a_wrong_file_is_told_for_what_it_is(source, content, cause):
 
 def test_other_wrong_sources(source, tmp_path):
     assert_refused(tmp_path / "absent.h5", "no such file")
+    (tmp_path / "log.csv").write_text("episode,reward\n")
+    assert_refused(tmp_path / "log.csv", "as Parquet")
     assert_refused(source, "no group `data`", format="robomimic")
     assert_refused(save(tmp_path / "weights.h5", {"w": np.ones(2)}), "neither `observations`")
     assert_refused(imported(source)[0].path, "a recorder dataset already")

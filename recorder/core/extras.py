@@ -11,8 +11,7 @@ def require(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         # Naming the project alone would send pip to an index that does not have it.
         raise ModuleNotFoundError(
-            f"This needs {module}, which cannot be imported ({error}). In a clone of "
-            f"episode-recorder, run: pip install '.[{extra}]'\n"
-            f"Without a clone: pip install 'episode-recorder[{extra}] @ git+<repository URL>'",
+            f"This needs the {extra} extra ({error}). Run `pip install '.[{extra}]'` in a clone, "
+            f"or `pip install 'episode-recorder[{extra}] @ git+<repository URL>'`.",
             name=error.name,
         ) from error

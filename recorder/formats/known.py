@@ -116,6 +116,8 @@ def _why_unknown(source: Path) -> str:
         b"PK": "it has no arrays `observations` and `actions`. If it is a zipped folder, unpack it",
     }
     cause = next((text for sign, text in signs.items() if head.startswith(sign)), None)
+    if cause is None and source.suffix.lower() == ".csv":
+        cause = "CSV is only exported. Save the table as Parquet, as with DataFrame.to_parquet"
     return cause or (f"it is none of {', '.join(TITLES)}" if head else "the file is empty")
 
 
