@@ -17,7 +17,7 @@ from recorder.core.names import path_of
 from recorder.core.values import Array
 from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.writing import write_parquet
-from recorder.formats.job import Job, counted, listed
+from recorder.formats.job import Job, listed
 from recorder.formats.lerobot import layout
 from recorder.formats.lerobot.features import Feature, plan_features
 from recorder.formats.lerobot.frames import FrameEncoder
@@ -128,9 +128,9 @@ def _task_source(
 
 
 def _report(dataset: Dataset, features: Mapping[str, Feature], job: Job) -> None:
-    if finals := int(dataset.has_final_observation.sum()):
+    if dataset.has_final_observation.any():
         job.note(
-            f"Left out the final observation of {counted(finals, 'episode')}: LeRobot has a frame "
+            "Left out each episode's final observation: LeRobot has a frame "
             "for each action and no other. --format parquet keeps them."
         )
     sentences = {
