@@ -23,6 +23,10 @@ LEASE_SECONDS = 600
 _RENEWAL_SECONDS = 10
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
+# This process's claims, by device and inode. Where flock is imitated with POSIX locks, a process
+# does not see its own, and drops one by closing any descriptor of the file.
+_own: set[tuple[int, int]] = set()
+
 
 @cache
 def machine() -> tuple[bytes, bytes]:
@@ -42,7 +46,11 @@ class Claim:
     def __init__(self, path: Path) -> None:
         self.path, self.due = path, time.time() + _RENEWAL_SECONDS
         path.write_bytes(b"".join(machine()))  # closing it is what sends it to an NFS server
+        self._identity = _identity(path)
         self._lock = files.try_lock(path)
+        if self._lock is None:
+            raise BlockingIOError(errno.EAGAIN, "Another process has locked it", str(path))
+        _own.add(self._identity)
 
     def renew(self) -> None:
         now = time.time()
@@ -57,7 +65,13 @@ class Claim:
         """A forked child may call this, and its parent still holds the claim."""
         lock, self._lock = self._lock, None
         if lock is not None:
+            _own.discard(self._identity)
             os.close(lock)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_dev, status.st_ino
 
 
 def is_held(path: Location) -> bool:
@@ -66,6 +80,8 @@ def is_held(path: Location) -> bool:
         return False
     files.check_folder(path.parent)
     try:
+        if _identity(path) in _own:
+            return True
         descriptor = files.open_inside(path)
     except FileNotFoundError:
         return False

@@ -42,6 +42,7 @@ def run(folder, quick, seed):
         assert result.returncode == 0, result.stderr[-4000:]
         outcomes = Counter(tally.read_text().splitlines())
         assert outcomes.keys() == {"read", "refused"}, result.stdout
+        assert outcomes["read"] > len(files), "no forgery got past the parsers' first checks"
         counts.update({f"forged {place} files, {what}": n for what, n in sorted(outcomes.items())})
     return counts
 

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["recorder.store"]):
+with atheris.instrument_imports(include=["recorder"]):
     import recorder
+    import recorder.replay.dataset
 from faults.forgery import forged, mutated
 
 MEMORY_CAP = 2 << 30
