@@ -10,8 +10,8 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from recorder.capture.autoreset import layers
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError
-from recorder.core.spaces import Document
 from recorder.core.values import tagged, to_json
 
 _TIME_LIMIT = "gymnasium.wrappers.common:TimeLimit"

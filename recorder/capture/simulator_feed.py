@@ -10,8 +10,9 @@ import numpy as np
 from recorder.capture.vector_infos import info_columns
 from recorder.core import freeform
 from recorder.core.columns import JSON, Column, Columns
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError
-from recorder.core.spaces import Document, Space
+from recorder.core.spaces import Space
 from recorder.core.values import Array, Tree, to_json, to_numpy
 from recorder.store.batch_stream import BatchStream, Step
 from recorder.store.recording import Recording

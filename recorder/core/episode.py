@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from recorder.core import freeform, jax_nodes
-from recorder.core.codecs import Codec
 from recorder.core.columns import Columns, array_column, decode
 from recorder.core.errors import ContractError
 from recorder.core.names import root_of
@@ -25,6 +24,9 @@ from recorder.core.pieces import (
 )
 from recorder.core.trees import snapshot
 from recorder.core.values import Array, Tree, is_array, numeric_array, object_array, read_only
+
+if TYPE_CHECKING:
+    from recorder.core.codecs import Codec
 
 End = Literal["terminated", "truncated", "interrupted"]
 
@@ -193,7 +195,7 @@ class Episode:
         total = self.rewards.sum(dtype=np.float64) + self.initial_reward
         return f"Episode(id={self.id!r}, steps={len(self)}, return={total:.6g}, end={self.end!r})"
 
-    def piece(self, observation: Codec, action: Codec) -> Piece:
+    def piece(self, observation: "Codec", action: "Codec") -> Piece:
         """The episode as rows for the journal, checked against the codecs' spaces."""
         if not self._columns:
             return _checked(self).piece(observation, action)

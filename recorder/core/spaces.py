@@ -1,4 +1,4 @@
-"""Gymnasium spaces as JSON, spaces inferred from samples, and the differences between spaces."""
+"""Gymnasium spaces as JSON and back, and spaces inferred from samples."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -7,13 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from recorder.core import limits
+from recorder.core.documents import Document, check_space
 from recorder.core.errors import ContractError
-from recorder.core.names import Position, child
 from recorder.core.values import NUMERIC_KINDS, Array, numeric_array, tagged, untagged
 
 Space: TypeAlias = spaces.Space[Any]
-Document: TypeAlias = dict[str, Any]
 
 
 class CustomSpace(spaces.Space[Any]):
@@ -92,26 +90,6 @@ def _compact(bound: Array) -> Any:
     return tagged(bound.flat[0].item() if uniform else bound.tolist())
 
 
-def check_space(name: str, document: Document) -> None:
-    """Refuse a space that is past the limits, without building it."""
-    leaves = size = depth = 0
-    level = [(name, document)]
-    while level:
-        limits.NESTING.check(depth := depth + 1, name)
-        parents, level = level, []
-        for path, part in parents:
-            level += (below := _subspaces(path, part).items())
-            if len(below) < len(part.get("spaces", ())):
-                raise ValueError(f"{path:.80} has a key twice")
-            limits.LEAVES.check(leaves := leaves + (not below), name)
-            limits.NAME_LENGTH.check(len(path), path)
-            if "shape" in part:
-                limits.AXES.check(len(part["shape"]), path)
-                dtype = limits.parse_dtype(part["dtype"], NUMERIC_KINDS)
-                size += limits.check_array(path, dtype, part["shape"])
-    limits.SAMPLE_BYTES.check(size, name)
-
-
 def space_from_json(document: Document) -> Space:
     check_space("A space", document)
     return _built(document)
@@ -174,32 +152,3 @@ def infer_space(sample: Any) -> Space:
     return spaces.Box(
         np.full(array.shape, low, dtype), np.full(array.shape, high, dtype), dtype=dtype
     )
-
-
-def difference(name: str, stored: Document, given: Document) -> str | None:
-    """The first way in which two spaces differ, in words. The order of keys does not count."""
-    if stored["type"] != given["type"]:
-        return f"{name} is {stored['type']} in the dataset but {given['type']} here"
-    stored_parts, given_parts = _subspaces(name, stored), _subspaces(name, given)
-    for part in {**stored_parts, **given_parts}:
-        if part not in stored_parts:
-            return f"{part} is not in the dataset"
-        if part not in given_parts:
-            return f"{part} is in the dataset but missing here"
-        if found := difference(part, stored_parts[part], given_parts[part]):
-            return found
-    for key in ("shape", "dtype", *stored):
-        was, now = stored.get(key), given.get(key)
-        if key not in ("spaces", "feature", "node", "edge") and was != now:
-            was, now = untagged(was), untagged(now)
-            return f"{name} has {key} {was!r:.80} in the dataset but {now!r:.80} here"
-    return None
-
-
-def _subspaces(name: str, document: Document) -> dict[str, Document]:
-    if document["type"] == "Dict":
-        return {child(name, untagged(key)): item for key, item in document["spaces"]}
-    if document["type"] in ("Tuple", "OneOf"):
-        return {child(name, Position(n)): item for n, item in enumerate(document["spaces"])}
-    roles = ("feature", "node", "edge")
-    return {f"{name} ({role})": document[role] for role in roles if document.get(role)}

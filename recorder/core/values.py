@@ -3,12 +3,12 @@
 import base64
 import json
 import math
+import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
 from recorder.core.errors import ContractError
@@ -98,6 +98,11 @@ def from_json(text: bytes | str) -> Any:
     return json.loads(text, object_hook=_untag)
 
 
+def _is_graph(value: Any) -> bool:
+    spaces = sys.modules.get("gymnasium.spaces")
+    return spaces is not None and isinstance(value, spaces.GraphInstance)
+
+
 def untagged(document: Any) -> Any:
     """The inverse of `tagged`."""
     return from_json(json.dumps(document))
@@ -121,7 +126,7 @@ def tagged(value: Any, strict_name: str | None = None, parents: tuple[int, ...] 
         if isinstance(value, list | tuple | deque | set | frozenset):
             members = [tagged(item, strict_name, parents) for item in value]
             if isinstance(value, tuple):
-                return {"$graph" if isinstance(value, GraphInstance) else "$tuple": members}
+                return {"$graph" if _is_graph(value) else "$tuple": members}
             return members if isinstance(value, list | deque) else {"$set": members}
         if isinstance(value, np.bool_ | np.int64):
             return value.item()
@@ -168,6 +173,8 @@ def _untag(document: dict[str, Any]) -> Any:
         case "$tuple", members:
             return tuple(members)
         case "$graph", members:
+            from gymnasium.spaces import GraphInstance  # not at the top, since it is slow to import
+
             return GraphInstance(*members)
         case "$set", members:
             return frozenset(members)

@@ -21,11 +21,12 @@ from recorder.core.columns import (
     fit,
 )
 from recorder.core.compression import compress_rows
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError
 from recorder.core.indexing import starts_of
 from recorder.core.names import Position, child
 from recorder.core.pieces import reward_array
-from recorder.core.spaces import Document, Space, space_to_json
+from recorder.core.spaces import Space, space_to_json
 from recorder.core.values import NUMERIC_KINDS, Array, Tree, object_array, to_json
 from recorder.store import catalog
 from recorder.store.builder import Lot, add_lots, join_column

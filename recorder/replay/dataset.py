@@ -1,22 +1,20 @@
 """Dataset: a snapshot of stored episodes, or a view of some of them."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-import gymnasium as gym
 import numpy as np
 
+from recorder.core.documents import Document, difference
 from recorder.core.episode import Episode
 from recorder.core.errors import ContractError
 from recorder.core.game import Game
 from recorder.core.names import root_of
-from recorder.core.spaces import Space, difference, space_from_json
 from recorder.core.values import Array, read_only, untagged
-from recorder.replay import games, rebuild
+from recorder.replay import games
 from recorder.replay.batches import Batches
 from recorder.replay.reader import open_reader
 from recorder.replay.split import assign_parts
@@ -24,6 +22,12 @@ from recorder.replay.stats import compute_stats
 from recorder.replay.view import View
 from recorder.store.catalog import parsing
 from recorder.store.table import episode_id
+
+# Gymnasium is imported where it is used. It would take a command longer than its own work does.
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+    from recorder.core.spaces import Space
 
 
 class LeafInfo(NamedTuple):
@@ -174,28 +178,33 @@ class Dataset(Batches):
         return int(self.lengths.sum())
 
     @cached_property
-    def observation_space(self) -> Space | None:
+    def observation_space(self) -> "Space | None":
         """For games, a Dict by agent. None only if nothing has been stored yet."""
         return self._space("observations")
 
     @cached_property
-    def action_space(self) -> Space | None:
+    def action_space(self) -> "Space | None":
         return self._space("actions")
 
-    def _space(self, name: str) -> Space | None:
+    def _space(self, name: str) -> "Space | None":
+        from recorder.core.spaces import space_from_json
+
+        with parsing(self._reader.snapshot.root / "catalog"):
+            document = self._space_document(name)
+            return None if document is None else space_from_json(document)
+
+    def _space_document(self, name: str) -> Document | None:
         snapshot, names = self._reader.snapshot, self._reader.agent_names
-        with parsing(snapshot.root / "catalog"):
-            if not names:
-                document = (snapshot.spaces or {}).get(name)
-                return None if document is None else space_from_json(document)
-            spaces = {
-                names[key]: space_from_json(agent["spaces"][name])
-                for key, agent in snapshot.agents.items()
-                if name in agent["spaces"] and names[key] in self.agents
-            }
+        if not names:
+            return (snapshot.spaces or {}).get(name)
+        spaces = [
+            (agent["name"], agent["spaces"][name])
+            for key, agent in snapshot.agents.items()
+            if name in agent["spaces"] and names[key] in self.agents
+        ]
         if self._reader.has_games:
-            return gym.spaces.Dict(OrderedDict(spaces))
-        return next(iter(spaces.values()), None)
+            return {"type": "Dict", "spaces": spaces}
+        return spaces[0][1] if spaces else None
 
     @property
     def recordings(self) -> list[dict[str, Any]]:
@@ -226,12 +235,14 @@ class Dataset(Batches):
         known = own[np.isin(own, np.array(list(envs), np.uint64))]
         return envs[int(known[0])] if len(known) else next(iter(envs.values()), None)
 
-    def make_env(self, *, trust: bool = False, **overrides: Any) -> gym.Env[Any, Any]:
+    def make_env(self, *, trust: bool = False, **overrides: Any) -> "gym.Env[Any, Any]":
         """A single env like the first episode's, if its id is registered on this machine.
 
         With `trust`, the env's and the wrappers' entry points that the dataset names are imported
         and called, which can run any code. What cannot be rebuilt is named in a warning.
         """
+        from recorder.replay import rebuild
+
         lane = int(self._per_episode("env")[0]) if len(self) else 0
         return rebuild.make_env(self._env, lane, trust, overrides)
 

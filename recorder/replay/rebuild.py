@@ -8,8 +8,8 @@ import gymnasium as gym
 import optree
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from recorder.core.documents import Document
 from recorder.core.errors import ReplayError
-from recorder.core.spaces import Document
 
 _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 _TRUST = "pass trust=True (--trust)"

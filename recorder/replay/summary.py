@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
+from recorder.core.documents import outline_space
 from recorder.core.names import root_of
-from recorder.core.spaces import CustomSpace
 from recorder.replay.dataset import Dataset, LeafInfo
+from recorder.store.catalog import parsing
 
 _HISTOGRAM_BINS = 20
 _ROOT_RANKS = {"observations": 0, "actions": 1, "rewards": 2}
@@ -70,8 +70,8 @@ def _describe_episodes(ds: Dataset) -> dict[str, Any]:
         "non_finite_returns": ended - len(returns),
         "returns": distribution(returns),
         "lengths": distribution(ds.lengths[whole]),
-        "observation_space": _describe_space(ds.observation_space),
-        "action_space": _describe_space(ds.action_space),
+        "observation_space": _describe_space(ds, "observations"),
+        "action_space": _describe_space(ds, "actions"),
         "leaves": {name: _describe_leaf(leaves[name]) for name in sorted(leaves, key=leaf_rank)},
     }
 
@@ -145,45 +145,10 @@ def _describe_leaf(leaf: LeafInfo) -> dict[str, Any]:
     }
 
 
-def _describe_space(space: spaces.Space[Any] | None) -> dict[str, Any] | None:
-    if space is None:
-        return None
-    low, high = _bounds(space)
-    return {
-        "type": space.name if isinstance(space, CustomSpace) else type(space).__name__,
-        "dtype": None if space.shape is None or space.dtype is None else str(space.dtype),
-        "shape": space.shape,
-        "low": low,
-        "high": high,
-        "children": [
-            {"name": str(name), "space": _describe_space(child)}
-            for name, child in _children(space).items()
-            if child is not None
-        ],
-    }
-
-
-def _bounds(space: spaces.Space[Any]) -> tuple[Any, Any]:
-    """The least and the greatest value that any element may take."""
-    if isinstance(space, spaces.Box) and space.low.size:
-        return float(space.low.min()), float(space.high.max())
-    if isinstance(space, spaces.Discrete):
-        return int(space.start), int(space.start) + int(space.n) - 1
-    if isinstance(space, spaces.MultiDiscrete) and space.nvec.size:
-        return space.start.min(), (space.start + (space.nvec - 1)).max()
-    return None, None
-
-
-def _children(space: spaces.Space[Any]) -> Mapping[Any, spaces.Space[Any] | None]:
-    if isinstance(space, spaces.Dict):
-        return space.spaces
-    if isinstance(space, spaces.Tuple | spaces.OneOf):
-        return dict(enumerate(space.spaces))
-    if isinstance(space, spaces.Sequence):
-        return {"items": space.feature_space}
-    if isinstance(space, spaces.Graph):
-        return {"nodes": space.node_space, "edges": space.edge_space}
-    return {}
+def _describe_space(ds: Dataset, name: str) -> dict[str, Any] | None:
+    with parsing(ds._reader.snapshot.root / "catalog"):
+        document = ds._space_document(name)
+        return None if document is None else outline_space(document)
 
 
 def strict_json(value: Any, non_finite: Callable[[float], Any] = lambda _: None) -> Any:

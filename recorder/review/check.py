@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from recorder.core.documents import Document
 from recorder.core.errors import DamageError
-from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.replay import games
 from recorder.replay.dataset import Dataset, load

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recorder.core.documents import Document
 from recorder.core.errors import DamageError, DatasetError
-from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
 from recorder.replay.games import Lineup

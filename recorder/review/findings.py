@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from recorder.core.spaces import Document
+from recorder.core.documents import Document
 from recorder.core.values import Array, tagged
 
 Severity = Literal["error", "warning", "note"]

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError, ReplayError
-from recorder.core.spaces import Document
 from recorder.replay.dataset import Dataset, load
 from recorder.replay.rebuild import rebuild
 from recorder.review.rerun_lanes import Env, Lane, Verdict, lanes_of

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from recorder.core.documents import Document
 from recorder.core.errors import DatasetError, damaged
 from recorder.core.indexing import groups, run_starts
 from recorder.core.pieces import NO_FINAL, TERMINATED, TRUNCATED
-from recorder.core.spaces import Document
 from recorder.core.values import Array, tagged, to_json
 from recorder.store import catalog, files
 from recorder.store.journal_table import JournalTable

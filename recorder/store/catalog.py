@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from recorder.core import limits
+from recorder.core.documents import Document, difference
 from recorder.core.errors import MALFORMED, DamageError, DatasetError, damaged
-from recorder.core.spaces import Document, difference
 from recorder.core.values import tagged
 from recorder.store import files
 from recorder.store.foreign import import_hint

@@ -19,9 +19,10 @@ import gymnasium
 import numpy as np
 
 from recorder.core.buffer import BatchBuffer, EpisodeBuffer
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError, DatasetError
 from recorder.core.pieces import Piece
-from recorder.core.spaces import Document, Space, space_to_json
+from recorder.core.spaces import Space, space_to_json
 from recorder.core.values import tagged
 from recorder.core.version import __version__
 from recorder.store import catalog, files

@@ -17,11 +17,11 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from recorder.core.columns import Column, Spec
+from recorder.core.documents import Document
 from recorder.core.errors import DamageError, damaged
 from recorder.core.indexing import ranges, run_starts
 from recorder.core.memory import address_space_limit
 from recorder.core.names import axis_of
-from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import cache, files
 from recorder.store.catalog import Record, parsing, read_catalog

@@ -14,9 +14,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from recorder.core.columns import Column
+from recorder.core.documents import Document
 from recorder.core.indexing import starts_of
 from recorder.core.limits import LEAVES
-from recorder.core.spaces import Document
 from recorder.core.values import Array
 from recorder.store import catalog, files
 from recorder.store.agents import read_agent

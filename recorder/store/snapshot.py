@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder.core.documents import Document
 from recorder.core.errors import DamageError, DatasetError, damaged
 from recorder.core.indexing import appended, run_starts
-from recorder.core.spaces import Document
 from recorder.core.values import Array, untagged
 from recorder.store import catalog, files
 from recorder.store.agents import agents_by_key

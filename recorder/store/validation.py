@@ -7,9 +7,9 @@ from typing import Any
 
 from recorder.core import limits
 from recorder.core.columns import Spec
+from recorder.core.documents import Document, check_space
 from recorder.core.errors import ContractError
 from recorder.core.names import path_of, root_of
-from recorder.core.spaces import Document, check_space
 from recorder.core.values import Array, from_json
 
 MULTI_AGENT: Document = {"multi_agent": True}

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from recorder.core.columns import Spec, blank, fit
-from recorder.core.spaces import Document, space_to_json
+from recorder.core.documents import Document
+from recorder.core.spaces import space_to_json
 from recorder.core.values import from_json, object_array, tagged, untagged
 from recorder.formats.transitions import Cells
 from recorder.replay.dataset import Dataset

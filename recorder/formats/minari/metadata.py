@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-from recorder.core.spaces import Document
+from recorder.core.documents import Document
 from recorder.core.values import tagged, to_json, untagged
 from recorder.formats.faults import bad_file, blaming
 from recorder.formats.job import Job

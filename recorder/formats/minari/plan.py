@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from recorder.core.columns import TEXT
+from recorder.core.documents import Document
 from recorder.core.errors import ContractError
 from recorder.core.names import Position, child, path_of, root_of
-from recorder.core.spaces import Document, Space, infer_space, space_to_json
+from recorder.core.spaces import Space, infer_space, space_to_json
 from recorder.core.values import Array, object_array, to_json
 from recorder.formats.job import Job
 from recorder.formats.minari.layout import column_name, fits_hdf5, key_in_minari

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder.core.documents import Document
 from recorder.core.names import build, outline, root_of
-from recorder.core.spaces import Document, Space, infer_space, space_from_json
+from recorder.core.spaces import Space, infer_space, space_from_json
 from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming
 from recorder.formats.hdf5 import open_foreign

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from recorder.core.spaces import Document
+from recorder.core.documents import Document
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, counted, listed
 from recorder.formats.robomimic.demos import SPLITS, Demo, count_steps, exported_demo, foreign_demo

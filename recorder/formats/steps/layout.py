@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from recorder.core.documents import Document
 from recorder.core.names import child, path_of
-from recorder.core.spaces import Document, Space, space_from_json, space_to_json
+from recorder.core.spaces import Space, space_from_json, space_to_json
 from recorder.core.values import Array, from_json, object_array, tagged, untagged
 from recorder.formats.steps.containers import Contents
 from recorder.formats.steps.rows import Rows
