@@ -185,7 +185,9 @@ def test_a_tensordict_may_be_the_info(path):
         play(env)
     with recorder.Writer(path.with_name("games")) as writer:
         writer.start_game({"a": 0}, {"a": info(0)}).add_step(
-            {"a": dict(actions=0, next_observations=1, rewards=0, dones=True, truncations=False)},
+            {"a": {"actions": 0, "next_observations": 1, "rewards": 0}},
+            terminations={"a": True},
+            truncations={"a": False},
             infos={"a": info(1)},
         )
     listed = Episode(**counting(2, infos=[info(t) for t in range(3)]))

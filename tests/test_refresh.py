@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from faults import truth
 from helpers import assert_same, counting, write
 from hypothesis import given
 from hypothesis import strategies as st
@@ -85,6 +86,23 @@ def test_each_record_is_verified_once_and_no_file_stays_open(path, monkeypatch):
             assert len(dataset.refresh()) == number + 1
         assert len(digests) == 300
         assert len(os.listdir("/dev/fd")) <= open_files
+
+
+@pytest.mark.parametrize("kind", ["single", "games"])
+def test_episodes_that_compaction_has_moved_are_not_taken_in_again(kind, path):
+    finished = truth.record(kind, path, 0, 4)
+    dataset = recorder.load(path)
+    for source in range(1, 4):
+        finished += truth.record(kind, path, source, source)
+        recorder.compact(path)
+        found = truth.verify(dataset.refresh(), finished)
+    fresh = recorder.load(path)
+    assert found == truth.verify(fresh, finished)
+    assert len(dataset._reader.episodes) == len(fresh)
+    if kind == "games":
+        dataset, fresh = dataset.agent("joiner"), fresh.agent("joiner")
+    assert dataset.leaves == fresh.leaves
+    assert_same(dataset.arrays(), fresh.arrays())
 
 
 def test_new_games_come_with_their_agents(path):

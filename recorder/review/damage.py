@@ -105,10 +105,11 @@ def _restored_records(snapshot: Snapshot) -> catalog.Catalog:
         with suppress(DamageError), catalog.parsing(shard.path):
             header = shard.header()
             copies = {f"recording-{own['id']}": own for own in header["recordings"]}
-            copies["spaces"] = header["spaces"]
             name = f"agent-{shard.agent:016x}"
+            if shard.agent == GAME:
+                copies["spaces"] = header["spaces"]
             # An agent's action space may be known only to later shards.
-            if shard.agent != GAME and "actions" not in found.get(name, {}).get("spaces", ()):
+            elif "actions" not in found.get(name, {}).get("spaces", ()):
                 copies[name] = {part: header[part] for part in ("name", "number", "spaces")}
             found |= _checked(copies)
     folder = snapshot.root / "catalog"

@@ -15,6 +15,7 @@ from recorder.core.values import Array, untagged
 from recorder.store import catalog, files
 from recorder.store.agents import agents_by_key
 from recorder.store.follower import Follower, journal_folders
+from recorder.store.moved import excerpts
 from recorder.store.shard import Shard, read_shards
 from recorder.store.table import GAME, Table, join_episodes
 from recorder.store.urls import Location, Url
@@ -81,7 +82,9 @@ class Snapshot:
         lots = later._read_new()
         if self.recordings and later._ranks.keys().isdisjoint(self._ranks):
             raise DatasetError(f"{self.root} is no longer the dataset that was loaded.")
-        later._append([table for lot in lots if later._lacks_any(lot) for table in lot])
+        # A new shard may be mostly episodes that came from a journal or a smaller shard before.
+        tables = chain.from_iterable(lots)
+        later._append([own for t in tables for own in excerpts(t, later._is_new(t.episodes))])
         return later
 
     def _read_new(self) -> list[Sequence[Table]]:
@@ -133,9 +136,6 @@ class Snapshot:
                 for name in _orphans(listed_before, shards, self.recordings, journals)
             ),
         ]
-
-    def _lacks_any(self, lot: Sequence[Table]) -> bool:
-        return any(self._is_new(table.episodes).any() for table in lot if table.agent == GAME)
 
     def _is_new(self, episodes: Array) -> Array:
         """Which of these episodes the snapshot lacks."""

@@ -1,8 +1,11 @@
 """Ctrl-C at each point of a step at which Python can raise it: around every call."""
 
-import itertools
+import random
+import shutil
 import sys
+import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import recorder
@@ -13,37 +16,37 @@ _PACKAGE = str(Path(recorder.__file__).parent)
 
 def run(folder, quick, seed):
     counts = Counter()
-    with truth.without_syncs(), truth.small_segments(1024):
+    with truth.without_syncs(), truth.small_segments(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The rewards .* are not stored")
         for kind in truth.KINDS:
-            stride = (7 if kind == "games" else 1) * (41 if quick else 1)
-            for point in itertools.count(seed % stride, stride):
-                if not _interrupt(kind, folder / f"{kind}-{point}", point):
-                    break
-                counts[f"points in steps of {kind}"] += 1
+            places = _interrupt(kind, folder / "data", None)
+            points = sorted({place: point for point, place in enumerate(places)}.values())
+            for point in random.Random(seed).sample(points, 5) if quick else points:
+                counts[f"points in steps of {kind}"] += (
+                    len(_interrupt(kind, folder / "data", point)) > point
+                )
     return counts
 
 
 def _interrupt(kind, path, point):
-    """The user catches the interrupt, resets and goes on. False if the steps have no such point."""
-    finished, points = Counter(), itertools.count()
+    """The user catches the interrupt, resets and goes on. Returns the places that were passed."""
+    finished, places = Counter(), []
+    shutil.rmtree(path, ignore_errors=True)
     player = truth.Player(kind, path, 0, finished)
-    player.play(1 if kind == "games" else 2)
+    player.play(1)
 
     def profile(frame, event, _):
-        is_ours = frame.f_code.co_filename.startswith(_PACKAGE)
-        if event in ("call", "c_return") and is_ours and next(points) == point:
-            raise KeyboardInterrupt
+        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(_PACKAGE):
+            places.append((frame.f_code, frame.f_lasti, frame.f_back.f_lineno))
+            if len(places) - 1 == point:
+                raise KeyboardInterrupt
 
-    was_interrupted = False
-    sys.setprofile(profile)
-    try:
-        player.play(1 if kind == "games" else 2)
-    except KeyboardInterrupt:
-        was_interrupted = True
-    finally:
-        sys.setprofile(None)
+    with suppress(KeyboardInterrupt):
+        sys.setprofile(profile)  # which an exception removes
+        player.play(1 if kind == "games" else 3)
+    sys.setprofile(None)
     player.reset()
-    player.play(1 if kind == "games" else 6)
+    player.play(1 if kind == "games" else 4)
     player.env.close()
     truth.verify(recorder.load(path), finished, gaps=True)
-    return was_interrupted
+    return places
