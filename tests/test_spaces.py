@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 
 import recorder
 from recorder import ContractError
+from recorder.core.spaces import space_from_json, space_to_json
 
 UNIT = spaces.Box(-1, 1, (2,), np.float32)
 SPACES = {
@@ -35,7 +36,7 @@ SPACES = {
     "image": spaces.Box(0, 255, (64, 64, 3), np.uint8),
     "depth": spaces.Box(0, 1, (64, 64), np.float32),
     "discrete": spaces.Discrete(5, start=-2),
-    "small discrete": spaces.Discrete(5, dtype=np.int8),
+    "small discrete": space_from_json(space_to_json(spaces.Discrete(5)) | {"dtype": "int8"}),
     "multi discrete": spaces.MultiDiscrete([[2, 3], [4, 5]], np.int32, start=[[-1, 0], [1, 2]]),
     "multi binary": spaces.MultiBinary(4),
     "binary grid": spaces.MultiBinary([2, 3]),
@@ -220,3 +221,9 @@ def test_a_leaf_that_does_not_fit_is_named_and_earlier_episodes_are_kept(path, h
     dataset = recorder.load(path)
     assert [episode.end for episode in dataset] == ["terminated"] * 2
     assert dataset[1].observations["hand"].tolist() == [[0, 1], [0, 1]]
+
+
+def test_a_narrow_discrete_space_is_rebuilt_under_any_gymnasium():
+    space = SPACES["small discrete"]  # Gymnasium 1.1 has no argument for its dtype.
+    assert (space.n, space.start, space.dtype) == (5, 0, np.int8)
+    assert np.int8(4) in space and np.int8(5) not in space

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -119,9 +120,7 @@ def _built(document: Document) -> Space:
             low, high = (np.broadcast_to(b if b.size else 0, shape).astype(dtype) for b in bounds)
             return spaces.Box(low, high, shape, dtype)
         case "Discrete":
-            # Older Gymnasium versions have no dtype argument, and only int64.
-            options = {} if document["dtype"] == "int64" else {"dtype": document["dtype"]}
-            return spaces.Discrete(document["n"], start=document["start"], **options)
+            return _discrete(document["n"], document["start"], np.dtype(document["dtype"]))
         case "MultiDiscrete":
             return spaces.MultiDiscrete(
                 document["nvec"], document["dtype"], start=document["start"]
@@ -130,6 +129,14 @@ def _built(document: Document) -> Space:
             return spaces.MultiBinary(document["n"])
     custom_shape = tuple(document["shape"]) if "shape" in document else None
     return CustomSpace(document["name"], custom_shape, document.get("dtype"))
+
+
+def _discrete(n: int, start: int, dtype: np.dtype[Any]) -> Space:
+    if "dtype" in signature(spaces.Discrete).parameters:
+        return spaces.Discrete(n, start=start, dtype=dtype.type)
+    space = spaces.Discrete(n, start=start)  # An older Gymnasium, reading a newer one's dataset.
+    space.dtype, space.n, space.start = dtype, dtype.type(n), dtype.type(start)
+    return space
 
 
 def infer_space(sample: Any) -> Space:
