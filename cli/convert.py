@@ -19,8 +19,8 @@ def _parse_columns(
 ) -> dict[str, str]:
     columns = {}
     for pair in pairs:
-        role, _, name = pair.partition("=")
-        if not (role and name):
+        role, equals, name = pair.partition("=")
+        if not (role and equals):  # An empty name says that the role has no column.
             raise click.BadParameter(f"expected ROLE=NAME, as in reward=r, got {pair!r}")
         if role in columns:
             raise click.BadParameter(f"{role} is given twice. List its columns as {role}=a,b")

@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import jsonschema
 import numpy as np
+import pandas as pd
 import pytest
 from foreign import assert_refused, flat, imported, save
 from helpers import assert_same, files, run_child
@@ -216,6 +217,13 @@ def test_the_commands(source):
         outcome = json.loads(run(f"{line} --json").stdout)
         jsonschema.validate(outcome, SCHEMA)
         assert (outcome["episodes"], outcome["steps"]) == (3, 7)
+
+
+def test_an_empty_column_name_leaves_a_role_out():
+    pd.DataFrame({"episode": 0, "obs": [1.0, 2.0], "action": 1, "reward": 5.0}).to_parquet("log")
+    assert run("import log new --column reward=").exit_code == 0
+    episode = recorder.load("new")[0]
+    assert (episode.rewards.tolist(), episode.extras["reward"].tolist()) == ([0, 0], [5, 5])
 
 
 @pytest.mark.parametrize(
