@@ -109,9 +109,9 @@ def test_nested_and_text_observations(tmp_path):
 def test_only_the_frames_drawn_are_decoded(tmp_path, monkeypatch):
     dataset, decoded, decompress = stamped(tmp_path / "data", frames), [], gather.decompress_into
 
-    def counted(values, targets):
+    def counted(values, *places):
         decoded.extend(values)
-        decompress(values, targets)
+        decompress(values, *places)
 
     monkeypatch.setattr(gather, "decompress_into", counted)
     batch = replay_buffer(dataset, 4, sampler=data.SliceSampler(slice_len=2)).sample()
