@@ -16,7 +16,7 @@ from recorder.store import files
 
 
 @pytest.mark.parametrize(
-    "part", ["kills", "power", "interrupts", "disks", "damage", "fuzz", "crowd"]
+    "part", ["kills", "job_kills", "power", "interrupts", "disks", "damage", "fuzz", "crowd"]
 )
 def test_the_promises_hold(part):
     if part == "fuzz":

@@ -8,7 +8,7 @@ import numpy as np
 from recorder.core import freeform
 from recorder.core.columns import decode
 from recorder.core.episode import end_of
-from recorder.core.errors import ContractError
+from recorder.core.errors import ContractError, damaged
 from recorder.core.game import Game
 from recorder.core.indexing import ranges
 from recorder.core.names import root_of
@@ -86,6 +86,10 @@ class Lineup:
         shape = int(self._games.lengths.sum()) + 1, self._count
         episodes, times = np.full(shape, ABSENT, np.int32), np.zeros(shape, np.int32)
         ticks = view.reader.gatherer("ticks").take(ranges(view.first_observations, lengths))
+        if (ticks < 0).any() or (
+            ticks >= np.repeat(self._games.lengths[self._owners], lengths)
+        ).any():
+            raise damaged(view.reader.snapshot.root, "an agent acts outside its game")
         rows = ticks + np.repeat(self._games.own_starts[self._owners], lengths)
         cells = rows, np.repeat(self._seats, lengths)
         episodes[cells] = np.repeat(np.arange(len(view)), lengths)

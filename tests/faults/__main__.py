@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-PARTS = "kills", "power", "interrupts", "disks", "damage", "fuzz", "crowd"
+PARTS = "kills", "job_kills", "power", "interrupts", "disks", "damage", "fuzz", "crowd"
 
 
 def main():

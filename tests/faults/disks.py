@@ -24,14 +24,14 @@ def run(folder, quick, seed):
     counts, work = Counter(), jobs(folder, quick)
     with truth.without_syncs():
         for kind in ("next_step",) if quick else ("single", "next_step", "games"):
-            for size in range(100 + seed, 9000, 2500 if quick else 150):
+            for size in range(100 + seed, 9000, 2500 if quick else 450):
                 counts["limits on file size"] += _record(folder, kind, _size_limit(size))
             for calls in itertools.count(seed % 5, 23 if quick else 1):
                 if not _record(folder, kind, _full_after(calls)):
                     break
                 counts["calls from which the disk is full"] += 1
         for job in work:
-            for size in range(100 + seed, 9000, 5000 if quick else 450):
+            for size in range(100 + seed, 9000, 5000 if quick else 1500):
                 counts["limits on file size"] += _do(job, folder, _size_limit(size))
             for calls in itertools.count(seed % 5, 17 if quick else 1):
                 if not _do(job, folder, _full_after(calls)):

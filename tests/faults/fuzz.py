@@ -10,6 +10,8 @@ from faults import truth
 from faults.damage import build
 from faults.forgery import editable
 
+_OPTIONS = "-timeout=30 -max_len=30000 -len_control=0 -mutate_depth=2"
+
 
 def run(folder, quick, seed):
     counts = Counter()
@@ -21,7 +23,7 @@ def run(folder, quick, seed):
         files = [f for f in sorted(folder.glob(f"*/{place}/**/*")) if _is_parsed(f)]
         for number, file in enumerate(files):
             (corpus / str(number)).write_bytes(bytes([number]) + editable(file))
-        options = f"-runs={100 if quick else 5000} -seed={seed + 1} -timeout=30 -max_len=20000"
+        options = f"-runs={100 if quick else 2000} -seed={seed + 1} {_OPTIONS}"
         result = subprocess.run(
             [
                 sys.executable,

@@ -16,11 +16,12 @@ import atheris
 with atheris.instrument_imports(include=["recorder"]):
     import recorder
     import recorder.replay.dataset
-from faults.forgery import forged, mutated
+from faults.forgery import editable, forged, mutated
 
 MEMORY_CAP = 2 << 30
 _split = sys.argv.index("--")
 _tally, *_files = map(Path, sys.argv[1:_split])
+_originals = [bytes([number]) + editable(file) for number, file in enumerate(_files)]
 _seen = set()
 
 
@@ -35,6 +36,7 @@ def read_all(path):
             _ = episode.extras, episode.seed, episode.ticks, episode.initial_reward
     if len(dataset):
         dataset[-1]
+        next(iter(dataset.transitions(4, seed=0)))
 
 
 def try_input(data):
@@ -61,6 +63,8 @@ def try_input(data):
 
 def mutate(data, most, seed):
     rng = random.Random(seed)
+    if rng.random() < 0.5:  # the corpus fills up with inputs that are refused early
+        data = rng.choice(_originals)
     if rng.random() < 0.3:
         return data[:1] + atheris.Mutate(data[1:], most - 1)
     return (data[:1] + mutated(data[1:], rng))[:most]

@@ -22,9 +22,8 @@ def run(folder, quick, seed):
             places = _interrupt(kind, folder / "data", None)
             points = sorted({place: point for point, place in enumerate(places)}.values())
             for point in random.Random(seed).sample(points, 5) if quick else points:
-                counts[f"points in steps of {kind}"] += (
-                    len(_interrupt(kind, folder / "data", point)) > point
-                )
+                was_reached = len(_interrupt(kind, folder / "data", point)) > point
+                counts[f"points in steps of {kind}"] += was_reached
     return counts
 
 

@@ -1,4 +1,4 @@
-"""Real signals at random moments."""
+"""Real signals at random moments of recording."""
 
 import random
 import shutil
@@ -9,7 +9,6 @@ from contextlib import suppress
 
 import recorder
 from faults import truth
-from faults.jobs import jobs
 from faults.processes import Child, as_counter, shared
 
 _WRITERS_A_DATASET = 3
@@ -20,11 +19,6 @@ def run(folder, quick, seed):
     for kind in truth.KINDS:
         for _ in range(1 if quick else 50):
             counts[f"kills while recording {kind}"] += _stop_writers(folder, kind, rng)
-    for job in jobs(folder, quick):
-        counts[f"kills in {job.name}"] += _kill_job(
-            job, folder / "attempt", 4 if quick else 70, rng
-        )
-    counts["kills in all"] = counts.total()
     for how in (signal.SIGTERM, signal.SIGINT):
         for kind in rng.sample(truth.KINDS, 1) if quick else truth.KINDS * 4:
             counts[f"{how.name} while recording"] += _stop_writers(folder, kind, rng, how)
@@ -64,27 +58,3 @@ def _stop_writers(folder, kind, rng, how=signal.SIGKILL):
     assert truth.verify(recorder.load(path), {}) == known
     assert not recorder.find_damage(path)
     return _WRITERS_A_DATASET
-
-
-def _kill_job(job, folder, times, rng):
-    """Only a kill that comes before the job's end counts."""
-
-    def work(ready):
-        ready()
-        job.run(folder)
-
-    job.start(folder)
-    began = time.monotonic()
-    assert Child(work).wait() == 0
-    seconds, kills = time.monotonic() - began, 0
-    while kills < times:
-        job.start(folder)
-        child = Child(work)
-        time.sleep(rng.uniform(0, seconds))
-        status = child.stop()
-        assert status in (0, -signal.SIGKILL)
-        kills += status != 0
-        seconds *= 1.03 if status else 0.85  # so that most kills come in time, and some come late
-        with truth.without_syncs():
-            job.check(folder, is_done=not status)
-    return kills
