@@ -52,7 +52,7 @@ def write_mp4(path: Path, frames: Iterable[Array], fps: float) -> None:
     av = require("av", "video")
     with open(path, "wb") as file, av.open(file, "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1000)
-        stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
+        stream = container.add_stream("libx264", rate, options={"crf": "18", "preset": "veryfast"})
         for number, frame in enumerate(frames):
             # Players want 4:2:0 colour, which needs even sides.
             height, width, _ = frame.shape
