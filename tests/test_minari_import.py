@@ -1,5 +1,6 @@
 """Importing what Minari wrote, held against what Minari reads."""
 
+import io
 import json
 import shutil
 from pathlib import Path
@@ -21,8 +22,10 @@ from minari_data import (
     edit_metadata,
     from_buffers,
 )
+from PIL import Image
 
 import recorder
+from recorder.formats.minari.rows import jpeg_frames
 
 DOOR = Path(__file__).parents[2] / "shared" / "data" / "minari-door-human"
 every_storage = pytest.mark.parametrize("storage", STORAGES)
@@ -222,7 +225,59 @@ def test_a_cut_missing_or_linked_file_is_named(path, tmp_path, storage, name):
     assert f"{file.name} is missing" in refusal(source, path)
     (tmp_path / "elsewhere").write_bytes(whole)
     file.symlink_to(tmp_path / "elsewhere")
-    assert f"{file.name} is a link out of the dataset" in refusal(source, path)
+    assert f"{file.name}: it leads outside" in refusal(source, path)
+
+
+@every_storage
+def test_the_hubs_cache_is_read_through_its_links(storage, path, tmp_path):
+    made = from_buffers([buffer(2), buffer(3, 10)], storage).parent
+    snapshot = shutil.copytree(made, tmp_path / "datasets--a--b/snapshots/main/door-v0")
+    (blobs := tmp_path / "datasets--a--b/blobs").mkdir()
+    for number, file in enumerate([file for file in snapshot.rglob("*") if file.is_file()]):
+        file.symlink_to(file.rename(blobs / str(number)))
+    recorder.import_dataset(snapshot, path)
+    assert recorder.load(path)[1].observations.ravel().tolist() == [10, 11, 12, 13]
+
+
+def test_the_file_that_is_named_is_the_one_read(path):
+    folder = from_buffers([buffer(2)])
+    with h5py.File(shutil.copy(folder / "main_data.hdf5", folder / "relabelled.hdf5"), "a") as file:
+        file["episode_0/rewards"][:] = [7, 8]
+    recorder.import_dataset(folder / "relabelled.hdf5", path)
+    assert recorder.load(path)[0].rewards.tolist() == [7, 8]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_raw_frame_that_begins_like_a_jpeg_file(path):
+    frames = np.tile(np.uint8([255, 216, 255]), (3, 32, 32, 1))
+    made = minari.create_dataset_from_buffers(
+        "test/pink-v0",
+        [buffer(2, observations=frames)],
+        observation_space=spaces.Box(0, 255, (32, 32, 3), np.uint8),
+        action_space=spaces.Discrete(3),
+        data_format="arrow",
+        jpeg_encoding=False,
+    )
+    recorder.import_dataset(made.storage.data_path, path)
+    assert_same(recorder.load(path)[0].observations, frames)
+
+
+def test_each_jpeg_frame_is_checked_and_decoded_by_its_own_header():
+    pixels = np.random.default_rng(0).integers(256, size=(40, 32, 3), dtype=np.uint8)
+
+    def jpeg(frame, quality=75):
+        Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=quality)
+        return file.getvalue()
+
+    def decoded(*files):
+        return jpeg_frames("here", "camera", np.array(files * 8, object), pixels.shape)[:]
+
+    files = jpeg(pixels), jpeg(pixels[::-1]), jpeg(pixels, 30)
+    assert_same(decoded(*files), np.stack([Image.open(io.BytesIO(file)) for file in files * 8]))
+    with pytest.raises(recorder.DatasetError, match="has shape"):
+        decoded(files[0], jpeg(np.tile(pixels, (1, 2, 1))))
+    with pytest.raises(recorder.DatasetError, match="damaged"):
+        decoded(files[0], files[1][:-300])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import io
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -110,11 +111,52 @@ def test_what_pandas_writes_for_nan_is_nan(load):
     assert np.isnan(dataset[0].actions).all()
 
 
-def test_a_reset_in_place_of_the_final_observation_is_pointed_out(load):
-    frame = log().assign(next_obs=np.roll(log().obs, -1))
-    assert "equals the next episode's first" in load(frame)[1]
-    assert observed(load(frame, next_observation="")[0]) == UNKNOWN_FINALS
-    assert "equals the next" not in load(log())[1]
+@pytest.mark.parametrize("last", [0, np.nan])
+def test_a_reset_in_place_of_the_final_observation_is_not_stored(load, last):
+    dataset, notes = load(log().assign(next_obs=[*log().obs[1:], last]))
+    assert "equals the next episode's first" in notes
+    assert observed(dataset) == UNKNOWN_FINALS
+    assert not dataset.has_final_observation.any()
+
+
+def test_resets_are_found_env_by_env(load):
+    one = log().assign(next_obs=np.roll(log().obs, -1), env=0).drop(columns=["episode", "step"])
+    other = one.assign(obs=one.obs + 1000, next_obs=one.next_obs + 1000, env=1)
+    dataset, _ = load(pd.concat([one, other]).sort_index(kind="stable"))
+    assert observed(dataset)[::2] == UNKNOWN_FINALS
+    assert not dataset.has_final_observation.any()
+
+
+def test_an_env_that_runs_on_through_its_ends_keeps_its_final_observations(load):
+    dataset, _ = load(log().assign(obs=np.arange(8.0), next_obs=np.arange(8.0) + 1))
+    assert observed(dataset) == [[0, 1, 2, 3], [3, 4], [4, 5, 6, 7, 8]]
+
+
+def test_a_vector_envs_reset_rows_are_not_taken_for_steps(load):
+    envs, rows = gym.make_vec("CartPole-v1", 2, "sync"), []
+    seen, _ = envs.reset(seed=0)
+    for _ in range(40):
+        after, paid, ended, _, _ = envs.step(np.zeros(2, int))
+        rows += [(n, seen[n], 0, paid[n], after[n], ended[n]) for n in range(2)]
+        seen = after
+    frame = pd.DataFrame(rows, columns=["env", "obs", "action", "reward", "next_obs", "done"])
+    with pytest.raises(DatasetError, match="reset and no step"):
+        load(frame)
+    dataset, _ = load(frame[frame.reward != 0])
+    assert dataset.has_final_observation.all()
+    assert dataset.total_steps == frame.reward.sum()
+
+
+def test_no_file_of_a_folder_is_passed_over_in_silence(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    log()[:4].to_parquet(folder / "a.parquet")
+    log()[4:].to_parquet(folder / "b_000000_0")
+    (folder / "README").write_text("text")
+    (tmp_path / "far").mkdir()
+    (folder / "more").symlink_to(tmp_path / "far")
+    dataset, notes = imported(folder)
+    assert observed(dataset) == OBSERVED
+    assert "more is a link to a folder" in notes
 
 
 def test_pictures_are_decoded(load):
@@ -237,7 +279,7 @@ FAULTS = {
     "episode is empty": (BARE.assign(episode=BARE.episode.mask(BARE.obs == 1)), {}),
     "one flag a row": (BARE.assign(terminated=0.5), {}),
     "most rows have an end flag": (BARE.assign(terminated=True), {}),
-    "even across episodes": (BARE.assign(next_obs=BARE.obs.shift(-1)), {}),
+    "on episodes' first rows": (log((3, 2, 3)).assign(terminated=lambda f: f.step == 0), {}),
     "a row must be a single step": (BARE.groupby("episode").agg(list), {}),
     "one number a row": (BARE.assign(reward=[[1, 2]] * 8), {}),
     "it has no rows": (BARE[:0], {}),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from envs import Sampled
@@ -33,7 +34,7 @@ def round_trip(request, tmp_path):
 @pytest.fixture
 def small_slices(monkeypatch):
     """Make a few steps span many lots, and an episode many reads."""
-    monkeypatch.setattr("recorder.formats.steps.rows._SLICE_BYTES", 16)
+    monkeypatch.setattr("recorder.formats.rows._SLICE_BYTES", 16)
     monkeypatch.setattr("recorder.formats.d4rl.reader.LOT_BYTES", 60)
     monkeypatch.setattr("recorder.formats.sink.SHARD_BYTES", 256)
     monkeypatch.setattr("recorder.store.shard_writer._COPY_BYTES", 8)
@@ -85,6 +86,14 @@ def test_infos_and_extras_that_come_and_go(round_trip, path, small_slices):
     dataset = write(path, [first, Episode(**arguments), first], metadata=metadata)
     for view in dataset, dataset[1:2]:
         round_trip(view)
+
+
+def test_extras_named_like_a_formats_own_fields(round_trip, path):
+    with recorder.record(gym.make("CartPole-v1"), path) as env:
+        env.reset(seed=3)
+        recorder.attach(env, seed=7, num_samples=8, actions=9)
+        env.step(0)
+    round_trip(recorder.load(path))
 
 
 def test_the_env_can_be_made_again(round_trip):

@@ -10,8 +10,9 @@ from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.ordering import Ordering, counts_steps
 from recorder.formats.arrow.reading import read_rows
 from recorder.formats.arrow.roles import LABELS, Roles, columns_of, find_roles
-from recorder.formats.arrow.source import FILE, Source, inside, natural
+from recorder.formats.arrow.source import FILE, Source, natural
 from recorder.formats.arrow.writing import write_parquet
+from recorder.formats.faults import inside
 from recorder.formats.job import Job, listed
 from recorder.formats.sink import Sink
 from recorder.formats.transitions import Transitions, needs_json
@@ -40,7 +41,7 @@ def read(
     source: Path, sink: Sink, job: Job, *, columns: Mapping[str, str | Sequence[str]] | None = None
 ) -> None:
     """Read a file, or a folder of them. `columns` gives the column, or columns, of any role."""
-    rows = Source(source, _files(source))
+    rows = Source(source, _files(source, job))
     descriptions = {metadata.get(_KEY.encode()) for metadata in rows.metadata}
     text = descriptions.pop()
     description = Description.from_json(text) if text and not descriptions else Description()
@@ -66,19 +67,30 @@ def read(
     read_rows(rows, roles, ordering, description, sink, job)
 
 
-def _files(source: Path) -> list[Path]:
+def _files(source: Path, job: Job) -> list[Path]:
     if not source.is_dir():
         return [source]
-    names = (path.relative_to(source) for path in source.rglob("*") if not path.is_dir())
-    found = [
-        name.as_posix()
-        for name in names
-        if name.suffix.lower() in _SUFFIXES
-        and not any(part.startswith((".", "_")) for part in name.parts)  # a writer's own files
-    ]
+    found = []
+    for path in source.rglob("*"):
+        name = path.relative_to(source)
+        if any(part.startswith((".", "_")) for part in name.parts):  # a writer's own files
+            continue
+        if path.is_dir():
+            if path.is_symlink():
+                job.note(f"{name} is a link to a folder, and was not followed.")
+        elif name.suffix.lower() in _SUFFIXES or _is_parquet(path):
+            found.append(name.as_posix())
     if not found:
         raise ValueError("it holds no .parquet file")
     return [inside(source, source / name) for name in sorted(found, key=natural)]
+
+
+def _is_parquet(path: Path) -> bool:
+    """Hive and Athena give their files no suffix."""
+    if path.suffix or path.is_symlink() or not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def _settle_order(rows: Source, roles: Roles, job: Job) -> None:

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from recorder.core.codecs import ArrayLeaf, make_codec
+from recorder.core.indexing import stable_order
 from recorder.core.names import build, outline, root_of
 from recorder.core.spaces import Space, infer_space, space_from_json
 from recorder.core.values import Array
 from recorder.formats.arrow.columns import ColumnReader, trees, with_finals
 from recorder.formats.arrow.cuts import Cut, place_of
 from recorder.formats.arrow.description import Description
+from recorder.formats.arrow.ordering import keys_of
 from recorder.formats.arrow.roles import Roles
 from recorder.formats.job import Job, counted, listed
+from recorder.formats.resets import SAMPLED_ENDS, check_no_reset_rows, runs_on
 from recorder.formats.sink import Sink
 from recorder.formats.transitions import Cells
 
@@ -32,11 +35,17 @@ class Builder:
     ) -> None:
         self._roles, self._reader, self._description = roles, reader, description
         self._choices, self._sink, self._job = choices, sink, job
-        self._unknown = self._boundaries = self._repeats = 0
+        self._unknown = 0
+        # Whether final observations are really resets. The first ends that can tell decide.
+        self._is_shifted: bool | None = False if description.spaces else None
 
     def add(self, cut: Cut) -> None:
+        starts, rewards = np.append(0, cut.ends[:-1]), self._rewards(cut)
         leaves, known = self._observations(cut)
-        starts = np.append(0, cut.ends[:-1])
+        if not (self._sink.episodes or self._description.spaces) and self._roles.one("reward"):
+            ended, following = self._neighbours(cut)
+            is_flagged = (cut.terminated | cut.truncated)[ended]
+            check_no_reset_rows(rewards, starts[following[is_flagged]])
         given: dict[str, Any] = {"starts/seed": (), "starts/options": ()}
         for name, columns in self._roles.leaves.items():
             root = root_of(name)
@@ -65,7 +74,7 @@ class Builder:
         self._sink.add(
             cut.ends - starts,
             **trees(leaves),
-            rewards=self._rewards(cut),
+            rewards=rewards,
             terminated=cut.terminated,
             truncated=cut.truncated,
             has_final_observation=known,
@@ -88,19 +97,40 @@ class Builder:
         names = {n: own for n, own in self._roles.leaves.items() if root_of(n) == "observations"}
         finals = {name: self._finals(cut, name) for name in names}
         known = np.logical_and.reduce([final.mask for final in finals.values()])
-        self._unknown += int((~known).sum())
-        places = cut.ends + np.arange(len(known))
-        leaves, is_reset = {}, known[:-1].copy()
+        places, rows = cut.ends + np.arange(len(known)), {}
         for name, columns in names.items():
             own = cut.cells[name][0] if cut.cells else self._reader.cells(cut.steps, columns)
             own = self._dense(cut, columns, own)
-            values = with_finals(own, finals[name].where(known), cut.ends).values
+            rows[name] = with_finals(own, finals[name].where(known), cut.ends).values
+        if self._is_shifted is None and cut.cells:
+            self._is_shifted = self._ends_in_resets(cut, rows, known)
+        known &= not self._is_shifted
+        self._unknown += int((~known).sum())
+        for values in rows.values():
             values[places[~known]] = values[places[~known] - 1]
-            is_reset &= ~self._reader.differ(columns, values[places[:-1]], values[places[:-1] + 1])
-            leaves[name] = self._reader.leaf(columns, Cells(values))
-        self._boundaries += len(is_reset)
-        self._repeats += int(is_reset.sum())
-        return leaves, known
+        return {name: self._reader.leaf(names[name], Cells(rows[name])) for name in names}, known
+
+    def _neighbours(self, cut: Cut) -> tuple[Array, Array]:
+        """The episodes that another of the same env follows, and those that follow them."""
+        (lasts,) = cut.steps.take(cut.ends - 1).combine_chunks().to_batches()
+        _, envs = keys_of(lasts, self._roles.columns["env"])
+        order = stable_order(envs)
+        is_same = np.diff(envs[order]) == 0
+        return order[:-1][is_same], order[1:][is_same]
+
+    def _ends_in_resets(self, cut: Cut, rows: Mapping[str, Array], known: Array) -> bool | None:
+        """Whether each final observation is the next episode's first. None if nothing tells."""
+        ended, following = self._neighbours(cut)
+        ended, following = ended[known[ended]], following[known[ended]]
+        if not len(ended):
+            return None
+        finals, firsts = cut.ends[ended] + ended, cut.ends[following - 1] + following
+        for name, values in rows.items():
+            if self._reader.differ(self._roles.leaves[name], values[finals], values[firsts]).any():
+                return False
+        is_long = np.diff(cut.ends, prepend=0)[ended] > 1
+        around = finals[is_long][:SAMPLED_ENDS, None] + np.arange(-2, 1)
+        return not runs_on(values[around] for values in rows.values())
 
     def _dense(self, cut: Cut, columns: str | list[str], cells: Cells) -> Cells:
         if cells.mask.all():
@@ -162,13 +192,8 @@ class Builder:
             self._job.note(
                 f"The final observation of {counted(self._unknown, 'episode')} is unknown."
             )
-        if self._repeats == self._boundaries > 0 and not self._description.spaces:
-            if self._unknown == 1:  # the very last, as after a shift of the whole table
-                raise ValueError(
-                    "the next observations are just the following rows', even across episodes. "
-                    "Do without them: --column next_observation="
-                )
+        if self._is_shifted:
             self._job.note(
-                "Each final observation equals the next episode's first. If the log has the "
-                "reset in its place, import with --column next_observation="
+                "At every end, the next observation equals the next episode's first, so it was "
+                "taken for a reset."
             )

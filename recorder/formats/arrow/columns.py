@@ -10,7 +10,7 @@ from recorder.core.names import root_of
 from recorder.core.values import Array, Tree, object_array, to_json
 from recorder.formats.arrow.arrays import to_cells
 from recorder.formats.arrow.description import Origin
-from recorder.formats.arrow.frames import Counter, Frames
+from recorder.formats.arrow.frames import Counter
 from recorder.formats.sink import Named, Sparse
 from recorder.formats.transitions import Cells
 
@@ -54,7 +54,7 @@ class ColumnReader:
     def leaf(self, columns: str | list[str], cells: Cells) -> Any:
         """A leaf for the sink: an array, or frames that are yet to be fetched."""
         values = cells.values if cells.present is None else cells.values[cells.present]
-        rows = Frames(counter, values) if (counter := self._counter(columns)) else values
+        rows = counter.rows(values) if (counter := self._counter(columns)) else values
         return rows if cells.present is None else Sparse(rows, cells.present)
 
 

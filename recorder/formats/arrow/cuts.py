@@ -85,6 +85,9 @@ class Cutter:
         before_closing = np.roll(closes, -1)
         early = (terminated | truncated) & ~is_last & ~before_closing
         self._counts["early" if self._is_log else "ignored"] += early.sum()
+        is_first = np.roll(is_last, 1)
+        self._counts["opening"] += (early & is_first).sum()
+        self._counts["ending"] += ((terminated | truncated) & ~is_first).sum()
         self._counts["rows"] += len(table)
         self._counts["jumps"] += (jumps & ~gaps & ~early).sum()
         lasts = np.flatnonzero(is_last | gaps | jumps | (early & self._is_log))
@@ -165,6 +168,11 @@ class Cutter:
             raise ValueError(
                 "most rows have an end flag though their episode goes on. Leave out the one or "
                 f"the other, as in --column {role}= or --column episode="
+            )
+        if self._counts["early"] == self._counts["opening"] > 1 and not self._counts["ending"]:
+            raise ValueError(
+                "its end flags are on episodes' first rows. Move each to the row before, or leave "
+                "them out, as in --column done="
             )
         if not self._has_flags:
             job.note("No column says how episodes end, so they count as truncated.")

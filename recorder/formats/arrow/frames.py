@@ -14,6 +14,7 @@ from recorder.core.columns import array_spec, decode, fit
 from recorder.core.compression import compress
 from recorder.core.values import Array
 from recorder.formats.arrow.arrays import to_arrow, to_cells
+from recorder.formats.rows import Rows
 from recorder.formats.transitions import Cells
 
 _PICTURE_SIGNS = (b"\x89PNG\r\n", b"\xff\xd8\xff")
@@ -26,16 +27,9 @@ class Counter(NamedTuple):
     shape: tuple[int, ...]
     fetch: Callable[[Array], Array]
 
-
-class Frames:
-    """A leaf whose rows are fetched when it is sliced."""
-
-    def __init__(self, counter: Counter, tickets: Array) -> None:
-        self._fetch, self._tickets = counter.fetch, tickets
-        self.dtype, self.shape = counter.dtype, (len(tickets), *counter.shape)
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self._fetch(self._tickets[rows])
+    def rows(self, tickets: Array) -> Rows:
+        shape = len(tickets), *self.shape
+        return Rows(shape, self.dtype, lambda start, stop: self.fetch(tickets[start:stop]))
 
 
 class Depot:

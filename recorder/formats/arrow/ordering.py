@@ -28,7 +28,7 @@ _ENDS = ("terminated", "truncated", "done")
 Keys = tuple[Array, Array]
 
 
-def _keys(batch: pa.RecordBatch, names: Sequence[str]) -> Keys:
+def keys_of(batch: pa.RecordBatch, names: Sequence[str]) -> Keys:
     """Several columns make one key of text. An env may be null, but an episode may not."""
     parts = [batch[name] for name in names] or [pa.repeat(0, len(batch))]
     if len(parts) > 1 or parts[0].null_count:
@@ -56,7 +56,7 @@ class _Named:
         for name in self._episode:
             if pc.any(batch[name].is_null(nan_is_null=True)).as_py():
                 raise ValueError(f"column {name} is empty on some rows, so they have no episode")
-        return _keys(batch, self.names)
+        return keys_of(batch, self.names)
 
 
 class _Unnamed:
@@ -71,7 +71,7 @@ class _Unnamed:
         self._rows = 0
 
     def __call__(self, batch: pa.RecordBatch) -> Keys:
-        envs, places = _keys(batch, self._envs)
+        envs, places = keys_of(batch, self._envs)
         order = stable_order(places)
         firsts = run_starts(places[order])
         ends = np.logical_or.reduce([to_flags(batch, name) for name in (None, *self._flags)])[order]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recorder.formats.arrow.arrays import plain_columns
-from recorder.formats.faults import bad_file, blaming
+from recorder.formats.faults import blaming
 
 FILE = "file"
 """A column that no file needs to have: the name of the file that a row is in."""
@@ -25,21 +25,6 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 def natural(text: str) -> tuple[str, str]:
     """A sort key under which "run2" comes before "run10"."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(24), text), text
-
-
-def inside(root: Path, path: Path) -> Path:
-    """`path`, once it is known to be a file of the dataset in `root`, with its real content."""
-    real, home = path.resolve(), root.resolve()
-    # In Hugging Face's cache, a snapshot's files are links to the blobs of its repository.
-    blobs = [above.with_name("blobs") for above in home.parents if above.name == "snapshots"]
-    if not real.is_relative_to(home) and real.parent not in blobs:
-        raise bad_file(path, f"it leads outside {root}. If you trust it, copy it in")
-    if not real.is_file():
-        raise bad_file(root, f"{os.path.relpath(path, root)} is missing")
-    with open(real, "rb") as file:
-        if file.read(32).startswith(b"version https://git-lfs"):
-            raise bad_file(path, "it is only a Git LFS pointer. Run: git lfs pull")
-    return path
 
 
 @contextmanager

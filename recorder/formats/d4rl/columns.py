@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from recorder.formats.job import Job, listed
+from recorder.formats.rows import Rows, joined
 from recorder.formats.steps.containers import PICKLED, Contents
 from recorder.formats.steps.importing import check_rows, column_name
-from recorder.formats.steps.rows import Rows, joined
 
 ROOTS = {
     "observations": "observations",

@@ -10,11 +10,11 @@ from recorder.core.indexing import ranges
 from recorder.core.values import Array
 from recorder.formats.d4rl.columns import count_steps
 from recorder.formats.job import Job, counted
+from recorder.formats.resets import SAMPLED_ENDS, runs_on
+from recorder.formats.rows import Rows, differing, set_rows
 from recorder.formats.steps.importing import jumps, names_under
-from recorder.formats.steps.rows import Rows, differing, set_rows
 
 _LABELS = {"terminated": "terminals", "truncated": "timeouts"}
-_SAMPLED_ENDS = 64
 
 
 class Episodes(NamedTuple):
@@ -113,15 +113,9 @@ class Ends:
                 if len(differing(later.picked(some), own.picked(some + 1))):
                     return False
         # Some envs, such as D4RL's mazes, run on through an end with no reset.
-        ends = ends[ends > 0][:_SAMPLED_ENDS]
-        step, swerve = np.zeros((2, len(ends)))
-        for name in self._paired:
-            if (own := self._columns[name]).dtype.kind in "biuf":
-                for place, end in enumerate(ends.tolist()):
-                    moves = np.diff(own[end - 1 : end + 2].astype(np.float64), axis=0)
-                    step[place] += np.abs(moves[0]).sum()
-                    swerve[place] += np.abs(moves[1] - moves[0]).sum()
-        return not (swerve < step / 2).sum() > len(ends) * 0.75
+        sampled = ends[ends > 0][:SAMPLED_ENDS].tolist()
+        leaves = (self._columns[name] for name in self._paired)
+        return not runs_on(np.array([own[end - 1 : end + 2] for end in sampled]) for own in leaves)
 
     def _padded_tail(self) -> Array:
         """The last row, if its successor is a filler: zeros, itself or the first row."""

@@ -15,11 +15,11 @@ from recorder.formats.d4rl.columns import count_steps, leave_out_pickles, take_c
 from recorder.formats.d4rl.ends import Ends
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, listed
+from recorder.formats.rows import Rows
 from recorder.formats.sink import Sink
 from recorder.formats.steps import importing
 from recorder.formats.steps.containers import Contents, group_contents, npz_contents
 from recorder.formats.steps.layout import take_layout
-from recorder.formats.steps.rows import Rows
 from recorder.replay.scan import LOT_BYTES, lot_bounds
 
 

@@ -13,9 +13,9 @@ from numpy.lib import format as npy
 from recorder.core.values import NUMERIC_KINDS, Array
 from recorder.formats.d4rl.columns import FLAGS
 from recorder.formats.job import Job, counted
+from recorder.formats.rows import Rows
 from recorder.formats.steps.exporting import Table, write_array
 from recorder.formats.steps.layout import LAYOUT_PATH, OWN_GROUP
-from recorder.formats.steps.rows import Rows
 from recorder.replay.dataset import Dataset
 from recorder.replay.scan import LeafRows
 from recorder.store.shard import release_maps

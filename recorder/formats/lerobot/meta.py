@@ -10,8 +10,8 @@ import pyarrow as pa
 from recorder.core.values import Array
 from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.ordering import Ordering
-from recorder.formats.arrow.source import inside, open_parquet
-from recorder.formats.faults import bad_file, blaming
+from recorder.formats.arrow.source import open_parquet
+from recorder.formats.faults import bad_file, blaming, inside
 from recorder.formats.job import Job, counted, listed
 from recorder.formats.lerobot import layout
 

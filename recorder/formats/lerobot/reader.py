@@ -14,7 +14,8 @@ from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.ordering import RANK, Ordering
 from recorder.formats.arrow.reading import read_rows
 from recorder.formats.arrow.roles import Roles, columns_of, find_roles
-from recorder.formats.arrow.source import Source, inside
+from recorder.formats.arrow.source import Source
+from recorder.formats.faults import inside
 from recorder.formats.job import Job, listed
 from recorder.formats.lerobot import layout
 from recorder.formats.lerobot.meta import Meta

@@ -9,9 +9,9 @@ import numpy as np
 
 from recorder.core.extras import require
 from recorder.core.values import Array, object_array
-from recorder.formats.faults import blaming
+from recorder.formats.faults import blaming, inside
 from recorder.formats.job import Job
-from recorder.formats.minari.layout import FLAGS, METADATA_FILE, Stored, own_file
+from recorder.formats.minari.layout import FLAGS, METADATA_FILE, Stored
 
 _PADDED = ("actions", "rewards", *FLAGS)
 
@@ -19,8 +19,8 @@ _PADDED = ("actions", "rewards", *FLAGS)
 class ArrowStorage:
     """`numbers` lists the episodes, and `strangers` whatever else the folder holds."""
 
-    def __init__(self, folder: Path, kind: str, job: Job) -> None:
-        self._folder, self._kind, self._job = folder, kind, job
+    def __init__(self, root: Path, folder: Path, kind: str, job: Job) -> None:
+        self._root, self._folder, self._kind, self._job = root, folder, kind, job
         self._arrow = require("pyarrow", "parquet")
         self._parquet = require("pyarrow.parquet", "parquet")
         names = [path.name for path in folder.iterdir() if not path.name.startswith(".")]
@@ -31,7 +31,7 @@ class ArrowStorage:
         return str(self._folder / str(number))
 
     def episode(self, number: int) -> Stored:
-        folder = own_file(self._folder / str(number))
+        folder = self._folder / str(number)
         table, attributes = self._table(folder), self._attributes(folder)
         steps = attributes.get("total_steps", len(table) - 1)
         if len(table) - steps not in (0, 1):
@@ -49,7 +49,7 @@ class ArrowStorage:
             raise ValueError(f"part-0.{self._kind} is missing")
         tables = []
         for part in parts:
-            with blaming(part), self._arrow.OSFile(str(own_file(part))) as file:
+            with blaming(part), self._arrow.OSFile(str(inside(self._root, part))) as file:
                 if self._kind == "arrow":
                     tables.append(self._arrow.ipc.open_file(file).read_all())
                 else:
@@ -62,7 +62,7 @@ class ArrowStorage:
             self._job.note(f"{folder / METADATA_FILE} is missing, with any seed and options.")
             return {}
         try:
-            return dict(json.loads(own_file(folder / METADATA_FILE).read_bytes()))
+            return dict(json.loads(inside(self._root, folder / METADATA_FILE).read_bytes()))
         except json.JSONDecodeError as error:
             raise ValueError(f"{METADATA_FILE} is not JSON: {error}") from None
 

@@ -14,7 +14,8 @@ from recorder.core.spaces import Space, is_array_space
 from recorder.core.values import NUMERIC_KINDS, Array, from_json, object_array
 from recorder.formats.job import Job
 from recorder.formats.minari.layout import DERIVED, FLAGS, OWN, PRESENT, Stored, column_name
-from recorder.formats.minari.rows import Rows, is_jpeg, joined, jpeg_frames, window
+from recorder.formats.minari.rows import is_jpeg, joined, jpeg_frames, window
+from recorder.formats.rows import Rows
 
 _ATTRIBUTES = "infos/episode_attributes"
 _column_name = lru_cache(maxsize=4096)(column_name)

@@ -16,7 +16,7 @@ from recorder.core.limits import MAX_DEPTH
 from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming
 from recorder.formats.minari.layout import DERIVED, Stored
-from recorder.formats.minari.rows import Rows
+from recorder.formats.rows import Rows
 
 _DERIVED_NAMES = {name.encode() for name in DERIVED}
 _READ_AT_ONCE_BYTES = 1 << 20

@@ -57,20 +57,6 @@ def column_name(path: str) -> str:
     return name
 
 
-def data_folder(source: Path) -> Path:
-    """From a dataset's folder, its `data` folder, or a file in that."""
-    if source.is_file():
-        return source.parent
-    return own_file(source / "data") if (source / "data").is_dir() else source
-
-
-def own_file(path: Path) -> Path:
-    """`path`, unless it leads out of the folder that it stands in."""
-    if path.is_symlink() and not path.resolve().is_relative_to(path.parent.resolve()):
-        raise ValueError(f"{path} is a link out of the dataset. Import a copy made with `cp -rL`")
-    return path
-
-
 def _local_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
 

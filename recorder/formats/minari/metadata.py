@@ -14,7 +14,7 @@ from recorder.core.values import tagged, to_json, untagged
 from recorder.formats.faults import bad_file, blaming
 from recorder.formats.job import Job
 from recorder.formats.minari.hdf5_storage import plain
-from recorder.formats.minari.layout import OWN, own_file
+from recorder.formats.minari.layout import OWN
 
 # These describe the files, and so are written anew by each export.
 _STRUCTURE = frozenset(
@@ -33,7 +33,7 @@ _NEED_TUPLES = ("ReshapeObservation", "ResizeObservation")
 def load(path: Path) -> Document:
     with blaming(path):
         try:
-            document = json.loads(own_file(path).read_bytes())
+            document = json.loads(path.read_bytes())
         except json.JSONDecodeError as error:
             raise ValueError(f"it is cut short or not JSON: {error}") from None
         if not isinstance(document, dict):

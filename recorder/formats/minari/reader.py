@@ -13,21 +13,14 @@ from recorder.core.documents import Document
 from recorder.core.names import build, outline, root_of
 from recorder.core.spaces import Space, infer_space, space_from_json
 from recorder.core.values import NUMERIC_KINDS
-from recorder.formats.faults import blaming
+from recorder.formats.faults import blaming, inside
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, counted, listed
 from recorder.formats.minari import metadata
 from recorder.formats.minari.arrow_storage import ArrowStorage
 from recorder.formats.minari.episodes import Parsed, Parser
 from recorder.formats.minari.hdf5_storage import Hdf5Storage
-from recorder.formats.minari.layout import (
-    HDF5_FILE,
-    METADATA_FILE,
-    OWN,
-    column_name,
-    data_folder,
-    own_file,
-)
+from recorder.formats.minari.layout import HDF5_FILE, METADATA_FILE, OWN, column_name
 from recorder.formats.minari.rows import joined
 from recorder.formats.sink import Named, Sink, Sparse
 
@@ -40,22 +33,25 @@ Storage = ArrowStorage | Hdf5Storage
 
 def read(source: Path, sink: Sink, job: Job, *, no_final_observations: bool = False) -> None:
     """With `no_final_observations`, an episode may have only as many observations as steps."""
-    folder = data_folder(source)
+    root = source.parent if source.is_file() else source
+    folder = source / "data" if (source / "data").is_dir() else root
+    is_named = source.is_file() and source.name != METADATA_FILE
+    main = source if is_named else folder / HDF5_FILE
     described = folder / METADATA_FILE
     with ExitStack() as stack:
-        document = metadata.load(described) if described.exists() else None
+        document = metadata.load(inside(root, described)) if described.exists() else None
         kind = (document or {}).get("data_format", "hdf5")
         if kind in ("arrow", "parquet"):
-            storage: Storage = ArrowStorage(folder, kind, job)
+            storage: Storage = ArrowStorage(root, folder, kind, job)
         elif kind != "hdf5":
             raise ValueError(f"{described} names an unknown data_format, {kind!r:.40}")
         else:
-            if not (folder / HDF5_FILE).exists():
-                raise ValueError(f"{folder / HDF5_FILE if document else described} is missing")
-            file = stack.enter_context(open_foreign(own_file(folder / HDF5_FILE)))
+            if document is None and not main.exists():
+                raise ValueError(f"{described} is missing")
+            file = stack.enter_context(open_foreign(inside(root, main)))
             storage = Hdf5Storage(file)
             if document is None:
-                document, described = metadata.from_attributes(file, described), folder / HDF5_FILE
+                document, described = metadata.from_attributes(file, described), main
         assert document is not None
         with blaming(described):
             _check_episodes(storage, document, job)

@@ -3,41 +3,23 @@
 import io
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from recorder.core.values import Array
 from recorder.formats.faults import blaming
+from recorder.formats.rows import Rows
+from recorder.formats.rows import joined as joined_rows
 
 _THREADS = min(os.cpu_count() or 1, 4)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """`read(start, stop)` gives rows. `nbytes` is the memory that is held until then."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    read: Callable[[int, int], Array]
-    nbytes: int = 0
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self.read(*rows.indices(len(self))[:2])
-
-
 def window(leaf: Any, start: int, stop: int) -> Any:
     """`leaf[start:stop]`, still unread."""
-    if not isinstance(leaf, Rows):
-        return leaf[start:stop]
-    shape = (stop - start, *leaf.shape[1:])
-    return Rows(shape, leaf.dtype, lambda a, b: leaf.read(start + a, start + b), leaf.nbytes)
+    return leaf.window(start, stop) if isinstance(leaf, Rows) else leaf[start:stop]
 
 
 def joined(leaves: Sequence[Any]) -> Any:
@@ -46,16 +28,7 @@ def joined(leaves: Sequence[Any]) -> Any:
         return leaves[0]
     if Rows not in map(type, leaves):
         return np.concatenate(leaves)
-    starts = np.cumsum([0, *map(len, leaves)])
-
-    def read(start: int, stop: int) -> Array:
-        first, end = starts.searchsorted([start + 1, stop]).tolist()
-        spans = zip(leaves[first - 1 : end], starts[first - 1 : end].tolist(), strict=True)
-        parts = [leaf[max(start - begin, 0) : stop - begin] for leaf, begin in spans]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    shape = (int(starts[-1]), *leaves[0].shape[1:])
-    return Rows(shape, leaves[0].dtype, read, sum(leaf.nbytes for leaf in leaves))
+    return joined_rows("a leaf", [own if type(own) is Rows else Rows.of(own) for own in leaves])
 
 
 def is_jpeg(leaf: Any) -> bool:
@@ -63,23 +36,35 @@ def is_jpeg(leaf: Any) -> bool:
     if len(leaf.shape) != (1 if leaf.dtype == object else 2) or not len(leaf):
         return False
     first = leaf[:1][0]
-    return isinstance(first, bytes | np.ndarray) and bytes(first[:3]) == b"\xff\xd8\xff"
+    if not isinstance(first, bytes | np.ndarray) or bytes(first[:3]) != b"\xff\xd8\xff":
+        return False
+    # Arrow's flattened raw frames can begin with the same three bytes.
+    return bool(leaf.dtype == object) or bytes(first[-2:]) == b"\xff\xd9"
 
 
 def jpeg_frames(place: str, name: str, encoded: Any, shape: tuple[int, ...]) -> Rows:
     """(n, *shape) uint8 from n JPEG files. Errors are put down to `place`."""
     from PIL import Image
 
+    def open_first(file: bytes) -> tuple[bytes, Image.Image, Any]:
+        """The file's header, a canvas for every file that has the same, and the decoder's modes."""
+        image = Image.open(stream := io.BytesIO(file), formats=["JPEG"])
+        size = (image.height, image.width, len(image.getbands()))
+        if size[0] != shape[0] or math.prod(size) != math.prod(shape):
+            raise ValueError(f"a frame of {name} has shape {size}, but its space {shape}")
+        return file[: stream.tell()], Image.new(image.mode, image.size), image.tile[0][3]
+
     def decode(files: Array, frames: Array) -> None:
-        for file, frame in zip(files, frames, strict=True):
+        header = None
+        for file, frame in zip(map(bytes, files), frames, strict=True):
             try:
-                image = Image.open(io.BytesIO(file), formats=["JPEG"])
-                size = (image.height, image.width, len(image.getbands()))
-                if size[0] != shape[0] or math.prod(size) != frame.size:
-                    raise ValueError(f"a frame of {name} has shape {size}, but its space {shape}")
-                frame.reshape(-1)[:] = np.frombuffer(image.tobytes(), np.uint8)
+                # Pillow parses a header in Python, and so holds up the other threads.
+                if header is None or not file.startswith(header):
+                    header, canvas, modes = open_first(file)
+                _decode_into(canvas, file, modes)
             except (OSError, Image.DecompressionBombError):
                 raise ValueError(f"a frame of {name} is damaged or not JPEG") from None
+            frame.reshape(-1)[:] = np.frombuffer(canvas.tobytes(), np.uint8)
 
     def read(start: int, stop: int) -> Array:
         files = encoded[start:stop]
@@ -90,3 +75,10 @@ def jpeg_frames(place: str, name: str, encoded: Any, shape: tuple[int, ...]) -> 
 
     held = 0 if isinstance(encoded, Rows) else sum(map(len, encoded))
     return Rows((len(encoded), *shape), np.dtype(np.uint8), read, held)
+
+
+def _decode_into(canvas: Any, file: bytes, modes: Any) -> None:
+    try:
+        canvas.frombytes(file, "jpeg", modes)
+    except ValueError as error:
+        raise OSError(error) from error

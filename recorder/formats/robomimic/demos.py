@@ -7,10 +7,10 @@ import numpy as np
 
 from recorder.core.values import from_json
 from recorder.formats.job import Job
+from recorder.formats.rows import Rows, joined, set_rows
 from recorder.formats.steps import importing
 from recorder.formats.steps.containers import Contents
 from recorder.formats.steps.layout import Layout
-from recorder.formats.steps.rows import Rows, joined, set_rows
 
 SPLITS = "splits"
 """The metadata key that has the episode ids of each mask."""

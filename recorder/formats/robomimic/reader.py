@@ -14,11 +14,11 @@ from recorder.core.documents import Document
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, counted, listed
 from recorder.formats.robomimic.demos import SPLITS, Demo, count_steps, exported_demo, foreign_demo
+from recorder.formats.rows import Rows
 from recorder.formats.sink import Sink
 from recorder.formats.steps import importing
 from recorder.formats.steps.containers import Contents, group_contents
 from recorder.formats.steps.layout import take_layout
-from recorder.formats.steps.rows import Rows
 
 
 def read(source: Path, sink: Sink, job: Job) -> None:

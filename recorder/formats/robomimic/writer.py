@@ -24,12 +24,14 @@ _ROOTS = {
     "next/infos": "next_infos",
     **{root: root for root in ("actions", "rewards", "infos")},
 }
+# An array of one of these names would be mistaken for the demo's own, or for its attribute.
+_RESERVED = ("dones", "initial_state", "num_samples", "seed", OPTIONS_ATTRIBUTE, SEED_ATTRIBUTE)
 _GYM_TYPE = 2  # robomimic's number for an env that is made by a Gym id
 _PLAIN_NAME = re.compile(r"\w[-\w. ]*")
 
 
 def write(dataset: Dataset, destination: Path, job: Job) -> None:
-    table = Table(dataset, job, _ROOTS, ("dones", "initial_state"), flat_key="/flat")
+    table = Table(dataset, job, _ROOTS, _RESERVED, flat_key="/flat")
     _add_dones(table)
     _tell(dataset, table, job)
     edges = np.append(0, np.cumsum(dataset.lengths)).tolist()

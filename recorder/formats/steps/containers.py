@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 
 from recorder.core.values import NUMERIC_KINDS, Array, object_array
 from recorder.formats.job import Job
-from recorder.formats.steps.rows import Rows
+from recorder.formats.rows import Rows
 
 Contents: TypeAlias = dict[str, Any]
 PICKLED = object()

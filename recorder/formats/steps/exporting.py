@@ -12,8 +12,8 @@ from recorder.core.indexing import starts_of
 from recorder.core.names import axis_of, root_of
 from recorder.core.values import Array, object_array, to_json
 from recorder.formats.job import Job, counted, listed
+from recorder.formats.rows import Rows
 from recorder.formats.steps.layout import Layout
-from recorder.formats.steps.rows import Rows
 from recorder.replay.dataset import Dataset
 from recorder.replay.scan import LeafRows
 from recorder.replay.view import View

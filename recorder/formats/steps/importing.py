@@ -10,9 +10,9 @@ from recorder.core.indexing import starts_of
 from recorder.core.names import build, child, is_under, outline, root_of
 from recorder.core.spaces import Space, infer_space
 from recorder.core.values import Array
+from recorder.formats.rows import Rows, differing
 from recorder.formats.sink import Named, Sink, Sparse
 from recorder.formats.steps.containers import Contents
-from recorder.formats.steps.rows import Rows, differing
 
 _MOST_VALUE_BYTES = 1 << 24
 

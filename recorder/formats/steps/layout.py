@@ -9,8 +9,8 @@ from recorder.core.documents import Document
 from recorder.core.names import child, path_of
 from recorder.core.spaces import Space, space_from_json, space_to_json
 from recorder.core.values import Array, from_json, object_array, tagged, untagged
+from recorder.formats.rows import Rows
 from recorder.formats.steps.containers import Contents
-from recorder.formats.steps.rows import Rows
 
 # D4RL's users skip `metadata` when they index the arrays by step.
 OWN_GROUP = "metadata/recorder"

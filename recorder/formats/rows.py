@@ -16,15 +16,19 @@ _SLICE_BYTES = 1 << 22
 
 @dataclass(frozen=True)
 class Rows:
-    """`read(start, stop)` gives those rows: numbers, or objects for text and JSON."""
+    """`read(start, stop)` gives those rows: numbers, or objects for text and JSON.
+
+    `nbytes` is the memory that is held until they are read.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[int, int], Array]
+    nbytes: int = 0
 
     @staticmethod
     def of(array: Array) -> "Rows":
-        return Rows(array.shape, array.dtype, lambda start, stop: array[start:stop])
+        return Rows(array.shape, array.dtype, lambda start, stop: array[start:stop], array.nbytes)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -87,7 +91,7 @@ class Rows:
         return self._like(len(self) + len(lengths), read)
 
     def _like(self, count: int, read: Callable[[int, int], Array]) -> "Rows":
-        return Rows((count, *self.shape[1:]), self.dtype, read)
+        return Rows((count, *self.shape[1:]), self.dtype, read, self.nbytes)
 
 
 def joined(name: str, parts: Sequence[Rows]) -> Rows:
@@ -101,9 +105,10 @@ def joined(name: str, parts: Sequence[Rows]) -> Rows:
     def read(start: int, stop: int) -> Array:
         first, end = starts.searchsorted([start + 1, stop]).tolist()
         pieces = zip(parts[first - 1 : end], starts[first - 1 : end].tolist(), strict=True)
-        return np.concatenate([p[max(start - at, 0) : stop - at] for p, at in pieces], dtype=dtype)
+        own = [part[max(start - at, 0) : stop - at] for part, at in pieces]
+        return np.concatenate(own, dtype=dtype) if own[1:] else np.asarray(own[0], dtype)
 
-    return Rows((int(starts[-1]), *shapes.pop()), dtype, read)
+    return Rows((int(starts[-1]), *shapes.pop()), dtype, read, sum(part.nbytes for part in parts))
 
 
 def differing(one: Rows, other: Rows) -> Array:
