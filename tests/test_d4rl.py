@@ -252,3 +252,26 @@ def test_the_public_cartpole(path):
     with h5py.File(DATA / "cartpole_v1.1.0.h5") as want:
         assert_same(column(dataset, lambda e: e.actions), want["actions"][:])
         assert_same(column(dataset, lambda e: e.extras["terminals"]), want["terminals"][:])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("truncateds", [0, 0, 0, 0, 1, 0, 0]),
+        ("done", [0, 1, 0, 0, 1, 0, 1]),
+        ("infos/TimeLimit.truncated", [0, 0, 0, 0, 1, 0, 0]),
+        ("episode_starts", [1, 0, 1, 0, 0, 1, 0]),
+        ("episode_id", [[7], [7], [3], [3], [3], [7], [7]]),
+    ],
+)
+def test_ends_that_another_array_shows_are_not_joined(tmp_path, name, values):
+    arrays = flat(timeouts=None, next_observations=None, **{name: values})
+    dataset, _ = imported(save(tmp_path / "flat.hdf5", arrays))
+    assert dataset.lengths.tolist() == [2, 3, 2]
+    assert dataset.ends.tolist() == ["terminated", "truncated", "terminated"]
+
+
+def test_obs_is_short_for_observations(tmp_path):
+    arrays = {name.replace("observations", "obs"): rows for name, rows in flat().items()}
+    dataset, _ = imported(save(tmp_path / "flat.hdf5", arrays))
+    assert dataset[1].observations[:, 0].tolist() == [100, 101, 102, 103]

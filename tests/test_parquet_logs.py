@@ -147,6 +147,12 @@ def test_a_vector_envs_reset_rows_are_not_taken_for_steps(load):
     assert dataset.total_steps == frame.reward.sum()
 
 
+def test_next_done_goes_before_a_done_that_is_the_previous_steps(load):
+    frame = log().rename(columns={"terminated": "next_done"}).drop(columns=["episode", "step"])
+    dataset, _ = load(frame.assign(done=np.roll(frame.next_done, 1)))
+    assert observed(dataset) == OBSERVED
+
+
 def test_no_file_of_a_folder_is_passed_over_in_silence(tmp_path):
     (folder := tmp_path / "logs").mkdir()
     log()[:4].to_parquet(folder / "a.parquet")
@@ -280,6 +286,7 @@ FAULTS = {
     "one flag a row": (BARE.assign(terminated=0.5), {}),
     "most rows have an end flag": (BARE.assign(terminated=True), {}),
     "on episodes' first rows": (log((3, 2, 3)).assign(terminated=lambda f: f.step == 0), {}),
+    "comes back to earlier values": (pd.concat([BARE, BARE])[["episode", "obs", "action"]], {}),
     "a row must be a single step": (BARE.groupby("episode").agg(list), {}),
     "one number a row": (BARE.assign(reward=[[1, 2]] * 8), {}),
     "it has no rows": (BARE[:0], {}),

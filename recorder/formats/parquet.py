@@ -48,6 +48,7 @@ def read(
     roles = find_roles(rows.types, columns or {}, description)
     _settle_order(rows, roles, job)
     ordering = Ordering(rows, roles)
+    _check_names_are_not_reused(rows, roles, ordering)
     used = {name for role, names in roles.columns.items() if role not in LABELS for name in names}
     used.update(columns_of(roles.leaves, roles.successors))
     # An episode's place in the dataset, and a step's in the episode, need no column.
@@ -91,6 +92,18 @@ def _is_parquet(path: Path) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(4) == b"PAR1"
+
+
+def _check_names_are_not_reused(rows: Source, roles: Roles, ordering: Ordering) -> None:
+    """Envs that step together take turns row by row. Logs laid end to end come in blocks."""
+    signs = ("step", "time", "next_observation", "terminated", "truncated", "done")
+    is_in_blocks = len(ordering.keys) < ordering.runs <= rows.rows // 2
+    if is_in_blocks and not any(roles.columns[role] for role in signs):
+        raise ValueError(
+            f"{listed(roles.columns['episode'])} comes back to earlier values, and nothing shows "
+            "whether those episodes go on. Name what orders their rows with --column step=NAME, "
+            "or what tells them apart with --column env=NAME"
+        )
 
 
 def _settle_order(rows: Source, roles: Roles, job: Job) -> None:

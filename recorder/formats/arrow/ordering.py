@@ -106,6 +106,7 @@ class Ordering:
     Attributes:
         keys: (E,) what each episode is called, in order.
         counts: (E,) its rows.
+        runs: How many stretches of adjacent rows the episodes come in.
         has_plain_steps: Whether every episode's steps go 0, 1, 2, ...
     """
 
@@ -114,9 +115,11 @@ class Ordering:
         self._teller = _Named if roles.columns["episode"] else _Unnamed
         tell, step = self._teller(roles), roles.one("step")
         tallies: list[tuple[Array, Array]] = []
-        step_sum = 0.0
+        step_sum, self.runs, latest = 0.0, 0, None
         for batch in source.batches({*tell.names, *roles.columns["step"]}):
             distinct, places = tell(batch)
+            self.runs += np.count_nonzero(np.diff(places)) + (distinct[places[0]] != latest)
+            latest = distinct[places[-1]]
             tallies.append((distinct, np.bincount(places)))
             if sum(len(keys) for keys, _ in tallies[1:]) > len(tallies[0][0]) + _LOT_ROWS:
                 tallies = [_merged(tallies)]

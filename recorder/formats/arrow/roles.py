@@ -13,6 +13,7 @@ from recorder.formats.arrow.arrays import is_number
 from recorder.formats.arrow.description import Description
 from recorder.formats.arrow.source import FILE, natural
 from recorder.formats.job import listed
+from recorder.formats.usual import EPISODE_NAMES, FLAG_NAMES
 
 # By the name of a leaf, its column, or the columns of numbers that make up a vector.
 Leaves: TypeAlias = dict[str, str | list[str]]
@@ -21,12 +22,7 @@ _STATES = ("observation", "observations", "obs", "state", "states")
 _NEXT = ("next_{}", "new_{}", "{}_next", "{}_tp1")
 # Names that need no option, likeliest first. Case and punctuation do not count.
 USUAL: Mapping[str, Sequence[str]] = {
-    "episode": [
-        f"{stem}{suffix}"
-        for stem in ("episode", "eps", "ep", "trajectory", "traj", "rollout")
-        for suffix in ("", "_id", "_ids", "_index", "_idx", "_num", "_number", "s")
-        if f"{stem}{suffix}" != "eps"  # which is epsilon
-    ],
+    "episode": EPISODE_NAMES,
     "env": [
         f"{stem}{suffix}"
         for stem in ("run", "worker", "env", "agent")
@@ -41,15 +37,7 @@ USUAL: Mapping[str, Sequence[str]] = {
     "observation": _STATES,
     "action": ["action", "actions", "act", "acts"],
     "reward": ["reward", "rewards", "rew", "rews", "next_reward"],
-    "terminated": [
-        *("terminated", "terminateds", "termination", "terminations"),
-        *("terminal", "terminals", "next_terminated"),
-    ],
-    "truncated": [
-        *("truncated", "truncateds", "truncation", "truncations"),
-        *("timeout", "timeouts", "next_truncated"),
-    ],
-    "done": ["done", "dones", "next_done"],
+    **FLAG_NAMES,
     "interrupted": ["interrupted"],
 }
 LABELS = ("episode", "env", "step", "time")

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from recorder.formats.job import Job, listed
-from recorder.formats.rows import Rows, joined
+from recorder.formats.rows import Rows, differing, joined, set_rows
 from recorder.formats.steps.containers import PICKLED, Contents
-from recorder.formats.steps.importing import check_rows, column_name
+from recorder.formats.steps.importing import check_rows, column_name, names_under
+from recorder.formats.usual import EPISODE_NAMES, FLAG_NAMES
 
 ROOTS = {
     "observations": "observations",
@@ -16,11 +17,14 @@ ROOTS = {
     "rewards": "rewards",
 }
 FLAGS = {
-    **dict.fromkeys(("terminals", "terminations", "terminated"), "flags/terminated"),
-    **dict.fromkeys(("timeouts", "truncations", "truncated"), "flags/truncated"),
+    **dict.fromkeys(FLAG_NAMES["terminated"], "flags/terminated"),
+    **dict.fromkeys(FLAG_NAMES["truncated"], "flags/truncated"),
+    **dict.fromkeys(FLAG_NAMES["done"], "flags/dones"),
     "episode_terminals": "flags/episode_terminals",
-    "dones": "flags/dones",
 }
+_SHORT_NAMES = {"obs": "observations", "next_obs": "next_observations"}
+_FIRST_ROWS = ("extras/episode_starts", "extras/episode_start", "extras/is_first")
+_LAST_ROWS = ("extras/is_last", "infos/TimeLimit.truncated")
 
 
 def leave_out_pickles(contents: Contents, job: Job) -> None:
@@ -38,18 +42,22 @@ def take_columns(contents: Contents) -> dict[str, Rows]:
         return _take_episodes(contents)
     found = listed(list(contents))
     paths: dict[str, str] = {}
+    roots = {path.partition("/")[0] for path in contents}
+    spelt = {short: full for short, full in _SHORT_NAMES.items() if full not in roots}
     for path, value in contents.items():
         root, _, rest = path.partition("/")
+        root = spelt.get(root, root)
         if isinstance(value, Rows):
             if root in ROOTS and not (root == "rewards" and rest):
                 paths[column_name(ROOTS[root], rest)] = path
             elif root == "infos" and rest:
                 paths[column_name(root, rest)] = path
-            elif path in FLAGS:
-                paths.setdefault(FLAGS[path], path)
+    for path in "terminals", "timeouts", *FLAGS:
+        if isinstance(contents.get(path), Rows):
+            paths.setdefault(FLAGS[path], path)
     arrays = {path: contents.pop(path) for path in paths.values()}
     for root in "observations", "actions":
-        if not any(path.partition("/")[0] == root for path in arrays):
+        if not names_under(paths, root):
             raise ValueError(f"it has no array `{root}`, only {found}")
     columns = {name: arrays[path] for name, path in paths.items()}
     check_rows(arrays, count_steps(columns))
@@ -68,6 +76,27 @@ def take_extras(contents: Contents, steps: int) -> dict[str, Rows]:
         if isinstance(value, Rows) and len(value) == steps and not path.startswith("metadata/")
     ]
     return {column_name("extras", path): contents.pop(path) for path in paths}
+
+
+def marked_ends(columns: Mapping[str, Rows], job: Job) -> dict[str, Rows]:
+    """A flag for the ends that other arrays show, in a file that does not flag every end."""
+    if columns.keys() & {"flags/truncated", "flags/episode_terminals"}:
+        return {}
+    labels = [f"extras/{name}" for name in EPISODE_NAMES]
+    for name in (*_FIRST_ROWS, *_LAST_ROWS, *labels):
+        if (rows := columns.get(name)) is None or rows.shape[1:] not in ((), (1,)):
+            continue
+        path, is_last = name.removeprefix("extras/"), np.zeros(len(rows), bool)
+        if name in labels:
+            is_last[differing(rows.window(0, len(rows) - 1), rows.window(1, len(rows)))] = True
+        elif name in _FIRST_ROWS:
+            is_last[set_rows(path, rows.window(1, len(rows)))] = True
+        else:
+            is_last[set_rows(path, rows)] = True
+        if is_last.any():
+            job.note(f"There is no `timeouts`, so `{path}` tells where episodes were cut off.")
+            return {"flags/marked": Rows.of(is_last)}
+    return {}
 
 
 def _take_episodes(contents: Contents) -> dict[str, Rows]:

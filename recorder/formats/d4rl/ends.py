@@ -69,7 +69,9 @@ class Ends:
             job.note("There is no `terminals`, so `dones` was taken for it, except at a timeout.")
         if "episode_terminals" in flags:
             self._drop_early_terminals(flags["episode_terminals"])
-        either = _union(flags.get("episode_terminals", none), flags.get("dones", none))
+        either = _union(
+            *(flags.get(name, none) for name in ("episode_terminals", "dones", "marked"))
+        )
         self._timeouts = _union(self._timeouts, either[~_among(either, self._terminals)])
         self.flagged = _union(self._terminals, self._timeouts, np.array([self._last]))
 

@@ -11,7 +11,13 @@ from gymnasium import spaces
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
 from recorder.core.values import Array
-from recorder.formats.d4rl.columns import count_steps, leave_out_pickles, take_columns, take_extras
+from recorder.formats.d4rl.columns import (
+    count_steps,
+    leave_out_pickles,
+    marked_ends,
+    take_columns,
+    take_extras,
+)
 from recorder.formats.d4rl.ends import Ends
 from recorder.formats.hdf5 import open_foreign
 from recorder.formats.job import Job, listed
@@ -38,6 +44,7 @@ def read(source: Path, sink: Sink, job: Job, *, max_episode_steps: int | None = 
         importing.check_rows(columns, steps)
         importing.pair_successors(columns, "next_observations")
         columns |= take_extras(contents, steps)
+        columns |= marked_ends(columns, job)
         ends = Ends(columns, limit, job)
         if ends.has_stray_terminals:
             columns["extras/terminals"] = columns["flags/terminated"]
