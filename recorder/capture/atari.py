@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from recorder.capture.adapter import Request, derives_from, forwarded
 from recorder.capture.in_flight import InFlight
-from recorder.capture.pool import RecordedPool, forwarded
+from recorder.capture.pool import RecordedPool
 from recorder.capture.vector_infos import entry
 from recorder.core.codecs import Leaves
 from recorder.core.columns import Columns
@@ -18,8 +19,7 @@ _NO_GAME = -1
 
 
 def is_atari(env: Any) -> bool:
-    is_vector = isinstance(env, VectorEnv)
-    return is_vector and any(c.__name__ == "AtariVectorEnv" for c in type(env.unwrapped).__mro__)
+    return isinstance(env, VectorEnv) and derives_from(env.unwrapped, "AtariVectorEnv")
 
 
 class RecordedAtariEnv(RecordedPool):
@@ -32,8 +32,8 @@ class RecordedAtariEnv(RecordedPool):
     autoreset_mode = forwarded("autoreset_mode")
     batch_size = forwarded("batch_size")
 
-    def __init__(self, env: Any, *arguments: Any) -> None:
-        super().__init__(env, *arguments, batch_size=env.unwrapped.batch_size)
+    def __init__(self, env: Any, request: Request) -> None:
+        super().__init__(env, request, env.unwrapped.batch_size)
         self._game_starts = np.full(self.num_envs, _NO_GAME)
         self._endings = InFlight(self.num_envs)  # the frames and infos of envs that just ended
 

@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from recorder.capture.adapter import Request, derives_from, forwarded
 from recorder.capture.autoreset import choose_mode
-from recorder.capture.pool import RecordedPool, forwarded
+from recorder.capture.pool import RecordedPool
 from recorder.core.errors import ContractError
 from recorder.core.pieces import flag_array
 from recorder.core.values import Array, to_numpy
@@ -16,7 +17,7 @@ _ADDRESS_KEYS = "env_id", "players", "players.env_id"
 
 def is_envpool(env: Any) -> bool:
     base = env.unwrapped if isinstance(env, gym.Env | gym.vector.VectorEnv) else env
-    return any(cls.__name__ == "EnvPoolMixin" for cls in type(base).__mro__)
+    return derives_from(base, "EnvPoolMixin")
 
 
 class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, override]
@@ -28,7 +29,7 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
     is_vector_env = forwarded("is_vector_env")
     seed = forwarded("seed")
 
-    def __init__(self, env: Any, path: Any, infos: bool, metadata: Any, autoreset: Any) -> None:
+    def __init__(self, env: Any, request: Request) -> None:
         if not isinstance(env, gym.vector.VectorEnv):
             raise ContractError(
                 'Make the EnvPool with env_type="gymnasium", and record it beneath any '
@@ -37,8 +38,9 @@ class RecordedEnvPool(RecordedPool, gym.Env[Any, Any]):  # type: ignore[misc, ov
         config = env.unwrapped.config  # type: ignore[attr-defined]
         if config["max_num_players"] > 1:
             raise ContractError("An EnvPool can only be recorded with max_num_players=1.")
-        mode, size = choose_mode(autoreset, "next_step", None), config["batch_size"]
-        super().__init__(env, path, infos, metadata, mode, batch_size=size or env.num_envs)
+        mode = choose_mode(request.autoreset, "next_step", None)
+        size = config["batch_size"] or env.num_envs
+        super().__init__(env, request._replace(autoreset=mode), size)
 
     def __len__(self) -> int:
         return self.num_envs

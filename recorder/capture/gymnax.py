@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from recorder.capture.adapter import Request, derives_from
 from recorder.capture.autoreset import choose_mode
 from recorder.capture.single import RecordedEnv
 from recorder.capture.vector import RecordedVectorEnv
@@ -24,14 +25,14 @@ _FINAL = "final_observation"
 
 def is_gymnax(env: Any) -> bool:
     is_env = isinstance(env, gym.Env | gym.vector.VectorEnv)
-    return is_env and any(cls.__name__ in _ADAPTERS for cls in type(env.unwrapped).__mro__)
+    return is_env and derives_from(env.unwrapped, *_ADAPTERS)
 
 
-def record_gymnax(env: Any, path: Any, infos: bool, metadata: Any, autoreset: Any) -> Any:
-    mode = choose_mode(autoreset, "same_step", None)
+def record_gymnax(env: Any, request: Request) -> Any:
+    request = request._replace(autoreset=choose_mode(request.autoreset, "same_step", None))
     if isinstance(env, gym.vector.VectorEnv):
-        return RecordedGymnaxVectorEnv(env, path, infos, metadata, mode)
-    return RecordedGymnaxEnv(_SameStepInfos(env), path, infos, metadata, mode)
+        return RecordedGymnaxVectorEnv(env, request)
+    return RecordedGymnaxEnv(_SameStepInfos(env), request)
 
 
 class _Finals:
@@ -94,8 +95,8 @@ class RecordedGymnaxEnv(RecordedEnv):
 
 
 class RecordedGymnaxVectorEnv(RecordedVectorEnv):
-    def __init__(self, env: Any, *arguments: Any) -> None:
-        super().__init__(env, *arguments)
+    def __init__(self, env: Any, request: Request) -> None:
+        super().__init__(env, request)
         self._gymnax_finals = _Finals(env)
 
     def _observe(self, observations: Any) -> Leaves:

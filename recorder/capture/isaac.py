@@ -1,19 +1,17 @@
 """Recording an Isaac Lab style env: Gymnasium's five values, batched, in live torch buffers."""
 
 import inspect
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from recorder.capture.autoreset import layers
+from recorder.capture.adapter import Request
+from recorder.capture.autoreset import layers, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
     chosen_rows,
-    simulator_mode,
     space_of_batch,
     true_finals,
 )
@@ -42,20 +40,13 @@ class RecordedIsaacEnv(RecordedSimulator):
     _resets_itself: bool
     _is_discrete: bool
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
+    def __init__(self, env: Any, request: Request) -> None:
         base = getattr(env, "unwrapped", env)
         resets = getattr(getattr(base, "cfg", None), "auto_reset", True)
         mode = simulator_mode(
-            autoreset, None, (_declared_mode(base) or "same_step") if resets else "disabled"
+            request.autoreset, None, (_declared_mode(base) or "same_step") if resets else "disabled"
         )
-        super().__init__(env, path, infos, metadata, mode, ("final_obs", "time_outs"))
+        super().__init__(env, request, mode, ("final_obs", "time_outs"))
         is_discrete = isinstance(base.single_action_space, spaces.Discrete)
         self._keep(_base=base, _resets_itself=mode == "same_step", _is_discrete=is_discrete)
 

@@ -1,43 +1,32 @@
 """PettingZoo wrappers that record. Import this only once PettingZoo itself is in use."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
-from recorder.capture.adapter import Adapter
+from recorder.capture.adapter import Adapter, Request
 from recorder.capture.aec_games import AECFollower
 from recorder.capture.game_follower import GameFollower
 from recorder.capture.parallel_games import ParallelFollower
 from recorder.capture.provenance import describe_env
 from recorder.core.errors import ContractError
 from recorder.store.game_stream import end_if_unclosed
-from recorder.store.recording import Recording
 
 
 class _RecordedGames(Adapter):
     """Passes everything through unchanged, attribute writes too, and keeps a copy."""
 
-    env: Any
     _follower: Any
     _follower_class: type[GameFollower]
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
-        if autoreset is not None:
+    def __init__(self, env: Any, request: Request) -> None:
+        if request.autoreset is not None:
             raise ContractError("autoreset does not apply to a PettingZoo env. Leave it out.")
         self.env = env
         description = {**describe_env(env), "name": getattr(env, "metadata", {}).get("name")}
-        self._recording = Recording(self, path, None, metadata, description)
+        self._recording = request.open(self, None, description)
         try:
-            self._follower = self._follower_class(env, self._recording, infos)
+            self._follower = self._follower_class(env, self._recording, request.infos)
         except BaseException:
             self._recording.close()
             raise
@@ -55,14 +44,11 @@ class _RecordedGames(Adapter):
     def _attach(self, outputs: dict[str, Any]) -> None:
         self._follower.attach(outputs)
 
-    def close(self) -> None:
+    def _seal(self) -> None:
         try:
-            try:
-                self._follower.end()
-            finally:
-                self._recording.close()
+            self._follower.end()
         finally:
-            self.env.close()
+            super()._seal()
 
 
 class RecordedParallelEnv(_RecordedGames, BaseParallelWrapper):  # type: ignore[misc]

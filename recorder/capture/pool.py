@@ -4,12 +4,12 @@ A call may return any of the envs, in any order. So each action waits for its en
 """
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
 import optree
 
+from recorder.capture.adapter import Request
 from recorder.capture.in_flight import InFlight
 from recorder.capture.vector import RecordedVectorEnv
 from recorder.capture.vector_infos import entry
@@ -26,18 +26,13 @@ _STEPPING, _RESETTING = _BUSY + _RUNNING, _BUSY + _ENDED
 _OWING = bytes([_STEPPING, _RESETTING])
 
 
-def forwarded(name: str) -> Any:
-    """The bare env's attribute. A `__getattr__` would slow every attribute of the wrapper."""
-    return property(attrgetter(f"env.unwrapped.{name}"))
-
-
 class RecordedPool(RecordedVectorEnv):
     """What is inherited sees only the rows of one result, which are the envs in `_lanes`."""
 
     env: Any
 
-    def __init__(self, env: Any, *arguments: Any, batch_size: int) -> None:
-        super().__init__(env, *arguments)
+    def __init__(self, env: Any, request: Request, batch_size: int) -> None:
+        super().__init__(env, request)
         size = self._size
         self._is_async = batch_size < size
         self._has_strays = False  # results that were on their way when an error came

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from recorder.capture.adapter import Adapter
+from recorder.capture.adapter import Adapter, Request
 from recorder.capture.atari import RecordedAtariEnv, is_atari
 from recorder.capture.autoreset import layers
 from recorder.capture.envpool import RecordedEnvPool, is_envpool
@@ -43,7 +43,7 @@ def record(
     Returns:
         A wrapper of the same kind as `env`. Closing it seals the recording and closes `env`.
     """
-    return _adapter_for(env)(env, path, infos, metadata, autoreset)
+    return _adapter_for(env)(env, Request(path, infos, metadata, autoreset))
 
 
 def _adapter_for(env: Any) -> Callable[..., Any]:

@@ -1,16 +1,14 @@
 """Recording an RSL-RL `VecEnv`, which has neither spaces nor a reset."""
 
-import os
-from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from recorder.capture.autoreset import layers
+from recorder.capture.adapter import Request
+from recorder.capture.autoreset import layers, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
-    simulator_mode,
     space_of_batch,
     true_finals,
     unbounded_box,
@@ -42,16 +40,9 @@ class RecordedRslRlEnv(RecordedSimulator):
     _is_running: bool
     _unilab: Any  # the UniLab env beneath, if any: its adapters drop what it knows of endings
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
-        mode = simulator_mode(autoreset, "same_step")
-        super().__init__(env, path, infos, metadata, mode, _NOT_INFOS)
+    def __init__(self, env: Any, request: Request) -> None:
+        mode = simulator_mode(request.autoreset, "same_step")
+        super().__init__(env, request, mode, _NOT_INFOS)
         unilab = next(filter(is_unilab, reversed(list(layers(env)))), None)
         self._keep(_seen=None, _is_running=False, _unilab=unilab)
 

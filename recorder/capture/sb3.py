@@ -1,13 +1,11 @@
 """Recording a Stable-Baselines3 `VecEnv`, which resets in the same step."""
 
-import os
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from recorder.capture.adapter import StandIn
+from recorder.capture.adapter import Request, StandIn
 from recorder.capture.autoreset import choose_mode, layers
 from recorder.capture.provenance import describe_env
 from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates, json_column
@@ -19,7 +17,6 @@ from recorder.core.errors import ContractError
 from recorder.core.pieces import flag_array
 from recorder.core.values import Array
 from recorder.store.batch_stream import BatchStream, Step
-from recorder.store.recording import Recording
 
 _MODULE = "stable_baselines3.common.vec_env"
 _FINAL, _TIME_OUT = "terminal_observation", "TimeLimit.truncated"
@@ -36,15 +33,8 @@ class RecordedSB3Env(StandIn):
 
     _feed: "_Feed"
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
-        mode = choose_mode(autoreset, "same_step", None)
+    def __init__(self, env: Any, request: Request) -> None:
+        mode = choose_mode(request.autoreset, "same_step", None)
         *wrappers, base = filter(is_sb3, layers(env))
         sub_envs = base.envs if isinstance(base, sys.modules[_MODULE].DummyVecEnv) else []
         named = describe_env(sub_envs[0] if sub_envs else base)
@@ -52,8 +42,8 @@ class RecordedSB3Env(StandIn):
         description["autoreset"] = mode
         description["vector_wrappers"] = [type(wrapper).__name__ for wrapper in wrappers[::-1]]
         spaces = env.observation_space, env.action_space
-        recording = Recording(self, path, spaces, metadata, description)
-        feed = _Feed(BatchStream(recording, *spaces, env.num_envs), base, sub_envs, infos)
+        recording = request.open(self, spaces, description)
+        feed = _Feed(BatchStream(recording, *spaces, env.num_envs), base, sub_envs, request.infos)
         self._keep(env=env, _recording=recording, _feed=feed)
 
     def reset(self) -> Any:

@@ -1,6 +1,5 @@
 """What the wrappers of batched simulators share."""
 
-import os
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from recorder.capture.adapter import StandIn
-from recorder.capture.autoreset import Mode, choose_mode
+from recorder.capture.adapter import Request, StandIn
+from recorder.capture.autoreset import Mode
 from recorder.capture.provenance import describe_env
 from recorder.capture.simulator_feed import SimulatorFeed
 from recorder.core import freeform
@@ -26,19 +25,11 @@ class RecordedSimulator(StandIn):
 
     _feed: SimulatorFeed
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        mode: Mode,
-        skipped: Collection[str],
-    ) -> None:
+    def __init__(self, env: Any, request: Request, mode: Mode, skipped: Collection[str]) -> None:
         size = int(env.num_envs if hasattr(env, "num_envs") else env.unwrapped.num_envs)
         named = describe_env(env) if hasattr(env, "unwrapped") else {"class": type(env).__name__}
         description = {"id": None, **named, "num_envs": size, "autoreset": mode}
-        feed = SimulatorFeed(self, path, metadata, description, infos, skipped)
+        feed = SimulatorFeed(request.open(self, None, description), size, request.infos, skipped)
         self._keep(env=env, _feed=feed, _recording=feed.recording)
 
     @contextmanager
@@ -54,16 +45,6 @@ class RecordedSimulator(StandIn):
 
     def _attach(self, outputs: dict[str, Any]) -> None:
         self._feed.extras.update(freeform.from_batch("extras", outputs, self._feed.size))
-
-
-def simulator_mode(given: Any, certain: Mode | None, declared: Any = "same_step") -> Mode:
-    mode = choose_mode(given, certain, declared)
-    if mode is None or mode == "next_step":
-        raise ContractError(
-            'A simulator resets within the step or not at all: autoreset must be "same_step" or '
-            f'"disabled", not {mode!r}.'
-        )
-    return mode
 
 
 def chosen_rows(arguments: Mapping[str, Any], size: int) -> Array | None:

@@ -1,8 +1,7 @@
 """The recording of a batched simulator, whatever the API that its arrays came through."""
 
-import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from recorder.capture.vector_infos import info_columns
 from recorder.core import freeform
 from recorder.core.columns import JSON, Column, Columns
-from recorder.core.documents import Document
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
 from recorder.core.values import Array, Tree, to_json, to_numpy
@@ -44,17 +42,10 @@ class SimulatorFeed:
     stream: BatchStream
 
     def __init__(
-        self,
-        owner: object,
-        path: str | os.PathLike[str],
-        metadata: Mapping[str, Any] | None,
-        description: Document,
-        infos: bool,
-        skipped: Collection[str],
+        self, recording: Recording, size: int, infos: bool, skipped: Collection[str]
     ) -> None:
         """The info keys in `skipped` are not stored."""
-        self.size: int = description["num_envs"]
-        self.recording = Recording(owner, path, None, metadata, description)
+        self.recording, self.size = recording, size
         self.is_declared = self.has_begun = False
         self.extras: Columns = {}
         self._keeps_infos, self._skipped = infos, DIAGNOSTIC_KEYS.union(skipped)

@@ -1,14 +1,12 @@
 """Recording a `gymnasium.Env`."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from recorder.capture.adapter import Adapter
+from recorder.capture.adapter import Adapter, Request
 from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers
 from recorder.capture.provenance import describe_env
 from recorder.core.buffer import EpisodeBuffer, Format
@@ -16,7 +14,6 @@ from recorder.core.columns import Columns, new_column
 from recorder.core.errors import ContractError
 from recorder.core.freeform import AlreadyFrozen, freeze, is_mapping
 from recorder.core.pieces import NO_FINAL, RNG_SPEC, interruption, rng_state, start_columns
-from recorder.store.recording import Recording
 
 _INTERRUPTION = interruption(np.zeros(1))
 # Earlier vector envs write their mode into the metadata of their sub-envs' class.
@@ -26,21 +23,14 @@ _METADATA_IS_THE_ENVS_OWN = tuple(map(int, gym.__version__.split(".")[:2])) >= (
 class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
     """Passes everything through unchanged, and keeps a copy."""
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any],
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
+    def __init__(self, env: gym.Env[Any, Any], request: Request) -> None:
         gym.Wrapper.__init__(self, env)
         wrappers = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.Autoreset))
         self._autoreset_wrapper = next(wrappers, None)
         certain: Mode | None = None if self._autoreset_wrapper is None else "next_step"
         declared = env.metadata.get("autoreset_mode") if _METADATA_IS_THE_ENVS_OWN else None
-        self._mode = choose_mode(autoreset, certain, declared)
-        self._keeps_infos = infos
+        self._mode = choose_mode(request.autoreset, certain, declared)
+        self._keeps_infos = request.infos
         self._base = env.unwrapped
         self._has_ended = False
         spaces = env.observation_space, env.action_space
@@ -49,8 +39,8 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
         self._format.freeze_action = None
         self._freeze_action = self._format.action.freeze
         self._immutable_actions = self._format.action.immutable_types
-        self._extras = None
-        self._recording = Recording(self, path, spaces, metadata, describe_env(env))
+        self._extras: Any = None
+        self._recording = request.open(self, spaces, describe_env(env))
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -157,9 +147,3 @@ class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
 
     def _attach(self, outputs: dict[str, Any]) -> None:
         self._extras = AlreadyFrozen({**(self._extras or {}), **freeze(outputs, "extras")})
-
-    def close(self) -> None:
-        try:
-            self._recording.close()
-        finally:
-            self.env.close()

@@ -1,17 +1,15 @@
 """Recording a UniLab env: the torch line, and the NumPy line of 1.3.3 and before."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from recorder.capture.autoreset import Mode
+from recorder.capture.adapter import Request
+from recorder.capture.autoreset import Mode, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
     chosen_rows,
-    simulator_mode,
     unbounded_box,
 )
 from recorder.capture.simulator_feed import DIAGNOSTIC_KEYS
@@ -73,17 +71,10 @@ class RecordedUniLabEnv(RecordedSimulator):
 
     _given_mode: Any
 
-    def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
-        mode = unilab_mode(env, autoreset)
-        super().__init__(env, path, infos, metadata, mode, (_FINAL, _FINAL_MASK))
-        self._keep(_given_mode=autoreset)
+    def __init__(self, env: Any, request: Request) -> None:
+        mode = unilab_mode(env, request.autoreset)
+        super().__init__(env, request, mode, (_FINAL, _FINAL_MASK))
+        self._keep(_given_mode=request.autoreset)
         # The env's `observation_space` is one flat Box of the summed widths.
         groups = [(name, unbounded_box((width,))) for name, width in env.obs_groups_spec.items()]
         with self._resetting():

@@ -1,15 +1,13 @@
 """Recording a `gymnasium.vector.VectorEnv`, in any autoreset mode."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from recorder.capture.adapter import Adapter
-from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, Mode, choose_mode, layers, parse_mode
+from recorder.capture.adapter import Adapter, Request
+from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, layers, vector_mode
 from recorder.capture.provenance import describe_env
 from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates, json_column
 from recorder.capture.vector_infos import entry, info_columns, merge_columns, spread_samples
@@ -20,7 +18,6 @@ from recorder.core.errors import ContractError
 from recorder.core.pieces import flag_array
 from recorder.core.values import Array, to_json
 from recorder.store.batch_stream import BatchStream, Step
-from recorder.store.recording import Recording
 
 _FINAL_KEYS = frozenset(
     prefix + key for key in (*FINAL_OBSERVATION_KEYS, "final_info") for prefix in ("", "_")
@@ -30,18 +27,11 @@ _FINAL_KEYS = frozenset(
 class RecordedVectorEnv(Adapter, VectorWrapper):
     """Passes everything through unchanged, and keeps a copy."""
 
-    def __init__(
-        self,
-        env: VectorEnv[Any, Any, Any],
-        path: str | os.PathLike[str],
-        infos: bool,
-        metadata: Mapping[str, Any] | None,
-        autoreset: Any,
-    ) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], request: Request) -> None:
         VectorWrapper.__init__(self, env)
         base = env.unwrapped
-        self._mode = _find_mode(env, autoreset)
-        self._size, self._keeps_infos = env.num_envs, infos
+        self._mode = vector_mode(env, request.autoreset)
+        self._size, self._keeps_infos = env.num_envs, request.infos
         self._has_sub_envs = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         # Such a worker resets on the next step even if it was reset by hand in between.
         self._reset_stays_due = isinstance(base, AsyncVectorEnv) and not base.shared_memory
@@ -50,13 +40,13 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         self._statistics_keys = {p + layer._stats_key for layer in statistics for p in ("", "_")}
         self._due: Array | None = None  # the envs whose next row only carries a reset
         self._latest: Leaves = {}
-        self._extras = None
+        self._extras: Columns | None = None
         sub_envs = base.envs if isinstance(base, SyncVectorEnv) else []
         self._random_states = RandomStates(base, sub_envs)
         self._overwrites: OverwriteCheck | None = None
         spaces = env.single_observation_space, env.single_action_space
         description = {**describe_env(env), "num_envs": self._size, "autoreset": self._mode}
-        self._recording = Recording(self, path, spaces, metadata, description)
+        self._recording = request.open(self, spaces, description)
         self._stream = BatchStream(self._recording, *spaces, self._size)
         if self._mode == "same_step" and isinstance(base, SyncVectorEnv):
             for lane, sub_env in enumerate(base.envs):
@@ -217,12 +207,6 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         """Stop recording the envs of the (N,) `mask`. Their running episodes are interrupted."""
         self._stream.retire(flag_array("mask", mask, self._size))
 
-    def close(self, **kwargs: Any) -> None:
-        try:
-            self._recording.close()
-        finally:
-            self.env.close(**kwargs)
-
 
 def _gives_finals(info: Any) -> bool:
     return type(info) is dict and ("final_obs" in info or "final_observation" in info)
@@ -240,22 +224,3 @@ def _has_only_finals(info: Any, final_info: Any) -> bool:
 def _changed_rows(before: Leaves, after: Leaves) -> Array:
     changes = [(leaf != after[name]).reshape(len(leaf), -1) for name, leaf in before.items()]
     return np.count_nonzero(np.concatenate(changes, axis=1), axis=1) > 0  # type: ignore[no-any-return]
-
-
-def _find_mode(env: VectorEnv[Any, Any, Any], given: Any) -> Mode:
-    base = env.unwrapped
-    if any(cls.__name__ == "FunctionalJaxVectorEnv" for cls in type(base).__mro__):
-        raise ContractError(
-            "Gymnasium's FunctionalJaxVectorEnv does not advance its other envs while one resets, "
-            'so its steps are not true transitions. Make it with vectorization_mode="sync".'
-        )
-    # The attribute comes first, because metadata dicts are shared and other envs write into them.
-    attribute = getattr(base, "autoreset_mode", None)
-    declared = None if env.metadata is VectorEnv.metadata else env.metadata.get("autoreset_mode")
-    mode = choose_mode(given, None if attribute is None else parse_mode(attribute), declared)
-    if mode is None:
-        raise ContractError(
-            f"{type(base).__name__} does not say when it resets, and a guess could store wrong "
-            'transitions. Pass autoreset="next_step", "same_step" or "disabled".'
-        )
-    return mode

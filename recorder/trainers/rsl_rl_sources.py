@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS
+from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, vector_mode
 from recorder.capture.sub_envs import OverwriteCheck
 from recorder.capture.unilab import after_reset, final_observation, is_unilab, unilab_mode
-from recorder.capture.vector import _find_mode
 from recorder.core.boundary import resolve_boundary
 from recorder.core.errors import ContractError
 from recorder.core.trees import named_leaves
@@ -40,7 +39,7 @@ class GymnasiumSource:
 
     def __init__(self, env: Any, autoreset: Any) -> None:
         self._env, base = env, env.unwrapped
-        mode = _find_mode(env, autoreset)
+        mode = vector_mode(env, autoreset)
         can_cancel = isinstance(base, SyncVectorEnv) or (
             isinstance(base, AsyncVectorEnv) and base.shared_memory
         )
