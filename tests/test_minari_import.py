@@ -239,6 +239,24 @@ def test_the_hubs_cache_is_read_through_its_links(storage, path, tmp_path):
     assert recorder.load(path)[1].observations.ravel().tolist() == [10, 11, 12, 13]
 
 
+@pytest.mark.parametrize("way", ["episode", "link", "soft", "storage"])
+def test_no_way_leads_to_another_file(way, path, tmp_path):
+    folder = from_buffers([buffer(2), buffer(2)])
+    other = str(shutil.copy(folder / "main_data.hdf5", tmp_path / "other.hdf5"))
+    with h5py.File(folder / "main_data.hdf5", "a") as file:
+        del file["episode_1" if way == "episode" else "episode_0/rewards"]
+        if way == "episode":
+            file["episode_1"] = h5py.ExternalLink(other, "episode_1")
+        elif way == "link":
+            file["episode_0/rewards"] = h5py.ExternalLink(other, "episode_0/rewards")
+        elif way == "soft":
+            file["unread/door"] = h5py.ExternalLink(other, "episode_0")
+            file["episode_0/rewards"] = h5py.SoftLink("/unread/door/rewards")
+        else:
+            file.create_dataset("episode_0/rewards", (2,), "u1", external=[(other, 0, 2)])
+    assert "another file" in refusal(folder, path)
+
+
 def test_the_file_that_is_named_is_the_one_read(path):
     folder = from_buffers([buffer(2)])
     with h5py.File(shutil.copy(folder / "main_data.hdf5", folder / "relabelled.hdf5"), "a") as file:

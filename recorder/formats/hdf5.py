@@ -27,17 +27,29 @@ _BUILT_IN_FILTERS = {
 @contextmanager
 def open_foreign(path: Path) -> Iterator[h5py.File]:
     """Open a file that is wholly its own content. Errors in the block are put down to it."""
-    with blaming(path), _open(path) as file:
-        if fault := file.id.links.visit(partial(_fault_of, file.id), info=True):
-            raise fault
+    with open_unchecked(path) as file:
+        check_links(file)
         yield file
+
+
+@contextmanager
+def open_unchecked(path: Path) -> Iterator[h5py.File]:
+    """For a reader that calls `check_storage` on each array, and `check_links` if it meets a link
+    that is not hard."""
+    with blaming(path), _open(path) as file:
+        yield file
+
+
+def check_links(file: h5py.File) -> None:
+    if fault := file.id.links.visit(partial(_fault_of, file.id), info=True):
+        raise fault
 
 
 def _fault_of(root: Any, name: bytes, link: Any) -> Exception | None:
     """Returned, which ends the visit, since h5py garbles what a visitor raises."""
     try:
         if link.type == h5l.TYPE_HARD:
-            _check_storage(name, h5o.open(root, name))
+            check_storage(name, h5o.open(root, name))
         elif link.type != h5l.TYPE_SOFT:
             raise ValueError(f"{_shown(name)} is a link to another file, which is not followed")
     except Exception as error:
@@ -56,7 +68,7 @@ def _open(path: Path) -> h5py.File:
         raise ValueError(f"it is cut short, damaged or not HDF5. {error}") from None
 
 
-def _check_storage(name: bytes, node: Any) -> None:
+def check_storage(name: bytes, node: Any) -> None:
     if not isinstance(node, h5d.DatasetID):
         return
     storage = node.get_create_plist()

@@ -10,11 +10,12 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5o, h5s
+from h5py import h5a, h5d, h5g, h5l, h5o, h5s
 
 from recorder.core.limits import MAX_DEPTH
 from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming
+from recorder.formats.hdf5 import check_links, check_storage
 from recorder.formats.minari.layout import DERIVED, Stored
 from recorder.formats.rows import Rows
 
@@ -28,14 +29,24 @@ class Hdf5Storage:
     def __init__(self, file: h5py.File) -> None:
         self._file, self._id, self._path = file, file.id, Path(file.filename)
         self._types: dict[str | bytes, tuple[Any, np.dtype[Any]]] = {}
+        self._is_checked = False
         self.numbers: list[int] = []
         self.strangers: list[str] = []
-        for name in map(bytes.decode, _links(self._id)):
+        for name in map(bytes.decode, self._links(self._id)):
             prefix, _, number = name.partition("_")
             if prefix == "episode" and number.isdecimal():
                 self.numbers.append(int(number))
             else:
                 self.strangers.append(name)
+
+    def _links(self, group: Any) -> list[bytes]:
+        """Only a link that is not hard can lead to another file, and Minari makes none."""
+        kinds: dict[bytes, int] = {}
+        group.links.iterate(lambda name, link: kinds.update({name: link.type}), info=True)
+        if not self._is_checked and set(kinds.values()) - {h5l.TYPE_HARD}:
+            check_links(self._file)
+            self._is_checked = True
+        return list(kinds)
 
     def place(self, number: int) -> str:
         return f"episode_{number} of {self._path}"
@@ -49,9 +60,10 @@ class Hdf5Storage:
     def _collect(self, group: Any, prefix: str, leaves: dict[str, Any], place: str) -> None:
         if prefix.count("/") > MAX_DEPTH:
             raise ValueError(f"{prefix:.80} is nested more than {MAX_DEPTH} levels deep")
-        for name in _links(group):
+        for name in self._links(group):
             node, path = h5o.open(group, name), prefix + name.decode()
             if type(node) is h5d.DatasetID:
+                check_storage(path.encode(), node)
                 leaves[path] = self._leaf(path, node, place)
             elif type(node) is h5g.GroupID:
                 self._collect(node, f"{path}/", leaves, place)
@@ -114,12 +126,6 @@ def _read_rows(dataset: h5py.Dataset, rows: slice) -> Any:
 def _is_plain(own_type: Any, dtype: np.dtype[Any]) -> bool:
     """Whether the file's bytes are the array's. Not so for a float that NumPy lacks."""
     return dtype.kind in NUMERIC_KINDS and own_type.get_size() == dtype.itemsize
-
-
-def _links(group: Any) -> list[bytes]:
-    names: list[bytes] = []
-    group.links.iterate(names.append)
-    return names
 
 
 def plain(attribute: Any) -> Any:

@@ -14,7 +14,7 @@ from recorder.core.names import build, outline, root_of
 from recorder.core.spaces import Space, infer_space, space_from_json
 from recorder.core.values import NUMERIC_KINDS
 from recorder.formats.faults import blaming, inside
-from recorder.formats.hdf5 import open_foreign
+from recorder.formats.hdf5 import open_unchecked
 from recorder.formats.job import Job, counted, listed
 from recorder.formats.minari import metadata
 from recorder.formats.minari.arrow_storage import ArrowStorage
@@ -48,7 +48,7 @@ def read(source: Path, sink: Sink, job: Job, *, no_final_observations: bool = Fa
         else:
             if document is None and not main.exists():
                 raise ValueError(f"{described} is missing")
-            file = stack.enter_context(open_foreign(inside(root, main)))
+            file = stack.enter_context(open_unchecked(inside(root, main)))
             storage = Hdf5Storage(file)
             if document is None:
                 document, described = metadata.from_attributes(file, described), main
