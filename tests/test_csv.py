@@ -21,7 +21,7 @@ def exported(dataset, tmp_path):
 def test_pandas_reads_the_exact_values(path, tmp_path):
     dataset = varied(path)
     rows, notes = exported(dataset, tmp_path)
-    frame = pd.read_csv(tmp_path / "steps.csv", float_precision="round_trip")
+    frame = pd.read_csv(tmp_path / "steps.csv")
     for episode, (_, own) in zip(dataset, frame.groupby("episode"), strict=True):
         corner = episode.observations["arm"][0][:, 1, 2].tolist()
         assert own["observation/arm/[0][1][2]"].tolist() == corner[:-1]
