@@ -16,7 +16,7 @@ from recorder.replay.scan import LeafRows, leaf_rows, lots
 from recorder.store.shard import release_maps
 
 _CHUNK_BYTES = 1 << 24
-_CHUNK_ROWS = 1 << 17
+_CHUNK_ROWS = 1 << 16
 INTEGER, FLAG = array_spec(np.dtype(np.int64), ()), array_spec(np.dtype(bool), ())
 _SEED = array_spec(np.dtype(np.uint64), ())
 
