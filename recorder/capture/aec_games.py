@@ -34,7 +34,7 @@ class AECFollower(GameFollower):
         self._turn, self._seen_finished = None, set()
         self._pay_out(getattr(self.env, "_cumulative_rewards", {}))
 
-    def last(self, observe: bool) -> Any:
+    def last(self, observe: bool = True) -> Any:
         result = self.env.last(observe)
         if observe and self.game is not None:
             agent = self.env.agent_selection
@@ -97,16 +97,14 @@ class AECFollower(GameFollower):
             game.tick(self.state() if self.has_state else None)
             if self._seen_finished:
                 self._seen_finished.clear()
-            self._pay_out(env.rewards)
+            game.pay_each(env.rewards, self.playing, self.name)
             game.settle()
         except BaseException:
             self.abandon()
             raise
 
     def _pay_out(self, rewards: Any) -> None:
-        for agent, reward in rewards.items():
-            if reward:
-                self.game.pay(self.playing.get(agent) or self.name(agent), reward)
+        self.game.pay_each(rewards, self.playing, self.name)
 
     def _dead_step(self, action: Any, agent: Any, terminated: Any, truncated: Any) -> None:
         env = self.env

@@ -18,6 +18,7 @@ class _RecordedGames(Adapter):
 
     _follower: Any
     _follower_class: type[GameFollower]
+    _followed: tuple[str, ...]  # the methods that are the follower's
 
     def __init__(self, env: Any, request: Request) -> None:
         if request.autoreset is not None:
@@ -31,6 +32,9 @@ class _RecordedGames(Adapter):
             self._recording.close()
             raise
         end_if_unclosed(self, self._follower.end)
+        # PettingZoo's `__getattr__` makes a method that only forwards slow.
+        for name in self._followed:
+            object.__setattr__(self, name, getattr(self._follower, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "env" or name.startswith("_") or hasattr(type(self), name):
@@ -53,22 +57,12 @@ class _RecordedGames(Adapter):
 
 class RecordedParallelEnv(_RecordedGames, BaseParallelWrapper):  # type: ignore[misc]
     _follower_class = ParallelFollower
-
-    def step(self, actions: Any) -> Any:
-        return self._follower.step(actions)
+    _followed = ("step",)
 
 
 class RecordedAECEnv(_RecordedGames, BaseWrapper):  # type: ignore[misc]
     _follower_class = AECFollower
-
-    def step(self, action: Any) -> None:
-        self._follower.step(action)
-
-    def last(self, observe: bool = True) -> Any:
-        return self._follower.last(observe)
-
-    def observe(self, agent: Any) -> Any:
-        return self._follower.observe(agent)
+    _followed = "step", "last", "observe"
 
     def agent_iter(self, max_iter: int = 2**63) -> Any:
         return self.env.agent_iter(max_iter)

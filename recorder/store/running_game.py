@@ -139,14 +139,18 @@ class RunningGame:
         return None
 
     def _leave(self, agent: Any, ending: int) -> None:
-        seat = self._seats.pop(agent)
+        seat = self._seats[agent]
         self.gone.add(agent)
-        if seat.seen_at < 0 or seat.acted_at == self._tick:
-            return  # its observation was refused, or its latest action never reached the env
-        if seat.seen_at <= seat.acted_at:
-            seat.info, seat.seen_at, ending = _NOTHING, self._tick, ending | NO_FINAL
-        seat.ending = seat.dropped + len(seat.rows) + 1, ending
-        seat.rows.append(_row(seat, seat.seen_at))
+        # Otherwise its observation was refused, or its latest action never reached the env.
+        if seat.seen_at >= 0 and seat.acted_at != self._tick:
+            seen_at = seat.seen_at
+            if seen_at <= seat.acted_at:
+                seat.info, seen_at, ending = _NOTHING, self._tick, ending | NO_FINAL
+            row = _row(seat, seen_at)
+            # Plain assignments from here, so Ctrl-C cannot take the seat and lose its last row.
+            seat.ending = seat.dropped + len(seat.rows) + 1, ending
+            seat.rows += (row,)
+        del self._seats[agent]
 
     def tick(self, state: Any = None) -> None:
         """The env has made a move, which led to the global `state`."""
@@ -157,6 +161,16 @@ class RunningGame:
         self._is_mid_move = True
         self._tick += 1
         self._track.rows.append(state)
+
+    def pay_each(self, rewards: Any, names: Any, name_of: Any) -> None:
+        """`pay` for a dict by the env's ids. `name_of` is asked for an id that `names` lacks."""
+        for agent, reward in rewards.items():
+            if reward:
+                seat = self._seats.get(names.get(agent))
+                if seat is not None and seat.owed is None and type(reward) is float:
+                    seat.owed = reward
+                else:
+                    self.pay(name_of(agent), reward)
 
     def settle(self) -> None:
         """All that the move paid has been told."""
