@@ -177,7 +177,7 @@ FAULTS = {
     "parts have no names": (tuple(ROLLOUT.values()), LAST, {}),
     "after the reset": (ROLLOUT | {"final_obs": NEXTS}, LAST, {}),
     r"must be \(T, N": (ROLLOUT | {"obs": ROLLOUT["obs"].T, "next_obs": NEXTS.T}, None, {}),
-    "EnvPool": (ROLLOUT | {"info": {"env_id": NEXTS, "elapsed_step": NEXTS}}, LAST, {}),
+    "EnvPool": (ROLLOUT | {"info": {"env_id": NEXTS.astype(int)}}, LAST, {}),
 }
 
 

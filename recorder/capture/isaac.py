@@ -12,10 +12,13 @@ from recorder.capture.autoreset import layers, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
     chosen_rows,
+    midway_rows,
     space_of_batch,
     true_finals,
 )
 from recorder.capture.simulator_feed import to_host
+from recorder.capture.vector_infos import given_finals
+from recorder.capture.wrapper_watch import WrapperWatch, watch_wrappers
 from recorder.core.errors import ContractError
 from recorder.core.values import Tree, to_numpy
 
@@ -39,6 +42,7 @@ class RecordedIsaacEnv(RecordedSimulator):
     _base: Any
     _resets_itself: bool
     _is_discrete: bool
+    _watch: WrapperWatch | None
 
     def __init__(self, env: Any, request: Request) -> None:
         base = getattr(env, "unwrapped", env)
@@ -49,6 +53,7 @@ class RecordedIsaacEnv(RecordedSimulator):
         super().__init__(env, request, mode, ("final_obs", "time_outs"))
         is_discrete = isinstance(base.single_action_space, spaces.Discrete)
         self._keep(_base=base, _resets_itself=mode == "same_step", _is_discrete=is_discrete)
+        self._keep(_watch=watch_wrappers(env, base, given_finals) if mode == "same_step" else None)
 
     def reset(self, *positional: Any, **arguments: Any) -> Any:
         return self._reset("reset", positional, arguments)
@@ -64,14 +69,14 @@ class RecordedIsaacEnv(RecordedSimulator):
         with self._resetting(rows):
             result = reset(*positional, **arguments)
             observations, info = result
-            self._start(observations, info, rows, named)
+            self._start(observations, info, rows=rows, arguments=named)
         return result
 
-    def _start(self, observations: Tree, info: Any, rows: Any = None, named: Any = None) -> None:
+    def _start(self, observations: Tree, info: Any, **how: Any) -> None:
         observations = to_host(observations)
         if not self._feed.is_declared:  # direct envs often return groups that they do not declare
             self._feed.declare(space_of_batch(observations), self._base.single_action_space)
-        self._feed.start(observations, info, rows, named)
+        self._feed.start(observations, info, **how)
 
     def _join(self) -> None:
         """Begin wherever the envs are, if their observations can be had without a reset."""
@@ -83,7 +88,7 @@ class RecordedIsaacEnv(RecordedSimulator):
             raise ContractError(
                 "The observations before this step are unknown. Call reset on the recorded env."
             )
-        self._start(observations, None)
+        self._start(observations, None, midway=midway_rows(base))
 
     def step(self, actions: Any) -> Any:
         feed = self._feed
@@ -95,8 +100,10 @@ class RecordedIsaacEnv(RecordedSimulator):
             result = self.env.step(actions)
             observations, rewards, terminated, truncated, info = result
             step = feed.read(kept, observations, rewards, terminated, truncated)
+            is_missed = self._watch is not None and self._watch.misses_finals(result)
             if self._resets_itself and feed.stream.has_ending(step):
-                feed.step_and_reset(step, info, true_finals(info.get("final_obs"), observations))
+                finals = None if is_missed else info.get("final_obs")
+                feed.step_and_reset(step, info, true_finals(finals, observations))
             else:
                 feed.step(step, info)
         except BaseException:
@@ -109,4 +116,4 @@ def _may_be_stale(base: Any) -> bool:
     """In some releases, a direct env's `reset` leaves the last step's observations in `obs_buf`."""
     if hasattr(base, "observation_manager") or not getattr(base, "common_step_counter", 0):
         return False
-    return not base.episode_length_buf.any()
+    return not hasattr(base, "episode_length_buf") or not base.episode_length_buf.any()

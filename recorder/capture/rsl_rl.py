@@ -9,6 +9,7 @@ from recorder.capture.adapter import Request
 from recorder.capture.autoreset import layers, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
+    midway_rows,
     space_of_batch,
     true_finals,
     unbounded_box,
@@ -38,17 +39,20 @@ class RecordedRslRlEnv(RecordedSimulator):
 
     _seen: tuple[Tree, Any] | None  # the observations and infos that the next step starts from
     _is_running: bool
+    _midway: Array | None  # read before a runner can randomise the env's counters
     _unilab: Any  # the UniLab env beneath, if any: its adapters drop what it knows of endings
 
     def __init__(self, env: Any, request: Request) -> None:
         mode = simulator_mode(request.autoreset, "same_step")
         super().__init__(env, request, mode, _NOT_INFOS)
         unilab = next(filter(is_unilab, reversed(list(layers(env)))), None)
-        self._keep(_seen=None, _is_running=False, _unilab=unilab)
+        self._keep(_seen=None, _is_running=False, _midway=None, _unilab=unilab)
 
     def get_observations(self) -> Any:
         result = self.env.get_observations()
         if not self._is_running:
+            if self._seen is None:
+                self._keep(_midway=midway_rows(self.env))
             self._see(result)
         return result
 
@@ -62,6 +66,7 @@ class RecordedRslRlEnv(RecordedSimulator):
         self._recording.check()
         self._stop()
         result = reset(**arguments)
+        self._keep(_midway=None)
         self._see(result)
         return result
 
@@ -87,7 +92,7 @@ class RecordedRslRlEnv(RecordedSimulator):
         if not feed.is_declared:
             actions = unbounded_box((int(self.env.num_actions),))
             feed.declare(space_of_batch(self._seen[0]), actions)
-        feed.start(*self._seen)
+        feed.start(*self._seen, midway=self._midway)
         self._keep(_seen=None, _is_running=True)
 
     def step(self, actions: Any) -> Any:
@@ -128,7 +133,7 @@ class RecordedRslRlEnv(RecordedSimulator):
 
     def _terminated_beneath(self) -> Any:
         if self._unilab is not None:
-            return self._unilab.state.terminated
+            return getattr(getattr(self._unilab, "state", None), "terminated", None)
         return getattr(getattr(self.env, "unwrapped", None), "reset_terminated", None)
 
     def _finals(self, step: Step, observations: Tree, extras: Any) -> tuple[Tree, Array | None]:

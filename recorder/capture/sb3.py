@@ -10,6 +10,7 @@ from recorder.capture.autoreset import choose_mode, layers
 from recorder.capture.provenance import describe_env
 from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates, json_column
 from recorder.capture.vector_infos import info_columns, spread_samples
+from recorder.capture.wrapper_watch import WrapperWatch, watch_wrappers
 from recorder.core import freeform
 from recorder.core.codecs import make_codec
 from recorder.core.columns import Columns
@@ -28,6 +29,10 @@ def is_sb3(env: Any) -> bool:
     return _MODULE in sys.modules and isinstance(env, sys.modules[_MODULE].VecEnv)
 
 
+def _finals_of(infos: Any) -> list[Any]:
+    return [info.get(_FINAL) for info in infos]
+
+
 class RecordedSB3Env(StandIn):
     """It is no `VecEnvWrapper`, because `EvalCallback` wants the same wrappers on both its envs."""
 
@@ -44,6 +49,7 @@ class RecordedSB3Env(StandIn):
         spaces = env.observation_space, env.action_space
         recording = request.open(self, spaces, description)
         feed = _Feed(BatchStream(recording, *spaces, env.num_envs), base, sub_envs, request.infos)
+        feed.wrappers = watch_wrappers(env, base, _finals_of, "step_wait")
         self._keep(env=env, _recording=recording, _feed=feed)
 
     def reset(self) -> Any:
@@ -88,6 +94,7 @@ class _Feed:
     def __init__(self, stream: BatchStream, base: Any, sub_envs: list[Any], infos: bool) -> None:
         self.size = stream.size
         self.extras: Columns = {}
+        self.wrappers: WrapperWatch | None = None
         self._stream, self._base, self._keeps_infos = stream, base, infos
         self._sent: Columns | None = None  # the coming step's actions and extras
         self._no_flags = np.zeros(self.size, bool)
@@ -143,6 +150,7 @@ class _Feed:
         stream, size, none = self._stream, self.size, self._no_flags
         leaves = stream.observation.split(observations, size)
         done = flag_array("dones", dones, size)
+        is_missed = self.wrappers is not None and self.wrappers.misses_finals((observations, infos))
         columns = {}
         if self._keeps_infos and not _BOUNDARY_KEYS.issuperset(_NO_KEYS.union(*infos)):
             columns = info_columns(infos, size, None, _BOUNDARY_KEYS)
@@ -153,7 +161,7 @@ class _Feed:
         truncated = none.copy()
         truncated[done] = [info.get(_TIME_OUT, False) for info in ended]
         finals, known = None, None
-        if self._watch is None or self._watch.finals_are_true:
+        if not is_missed and (self._watch is None or self._watch.finals_are_true):
             finals, known = spread_samples(stream.observation, [i.get(_FINAL) for i in ended], done)
         step = Step(sent, leaves, rewards, done ^ truncated, truncated)
         stream.step_and_reset(step, columns, finals, known, self._reset_columns(done))

@@ -47,6 +47,17 @@ class RecordedSimulator(StandIn):
         self._feed.extras.update(freeform.from_batch("extras", outputs, self._feed.size))
 
 
+def midway_rows(env: Any) -> Array:
+    """(N,) which envs may be past their episode's first step. Without a counter, all may."""
+    base = getattr(env, "unwrapped", env)
+    steps = getattr(env, "episode_length_buf", None)
+    if steps is None:
+        steps = (getattr(getattr(env, "state", None), "info", None) or {}).get("steps", 1)
+    # The counters of an env that never stepped may be random, to stagger its time-outs.
+    is_new = any(getattr(base, name, None) == 0 for name in ("common_step_counter", "step_counter"))
+    return np.full(env.num_envs, (to_numpy(steps).reshape(-1) != 0) & (not is_new))
+
+
 def chosen_rows(arguments: Mapping[str, Any], size: int) -> Array | None:
     """The numbers of the envs that a reset's named arguments choose. None means all."""
     selector = next((arguments[n] for n in _SELECTORS if arguments.get(n) is not None), None)
@@ -62,8 +73,8 @@ def true_finals(finals: Tree, observations: Tree) -> Tree:
     """`finals`, or None if they cannot stand for the whole observation before the reset."""
     if finals is None:
         return None
-    if not freeform.is_mapping(observations):
-        if (address := _address(finals)) and address == _address(observations):
+    if isinstance(observations, np.ndarray) or not freeform.is_mapping(observations):
+        if _share_memory(finals, observations):
             _warn_unknown("share the buffer that the reset overwrote", "Clone them")
             return None
         return finals
@@ -79,10 +90,12 @@ def true_finals(finals: Tree, observations: Tree) -> Tree:
     return kept
 
 
-def _address(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.ctypes.data
-    return leaf.data_ptr() if hasattr(leaf, "data_ptr") else None
+def _share_memory(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        # Bounds alone rule most pairs out, far faster than addresses can be read.
+        return np.may_share_memory(first, second) and first.ctypes.data == second.ctypes.data
+    are_tensors = hasattr(first, "data_ptr") and hasattr(second, "data_ptr")
+    return are_tensors and first.data_ptr() == second.data_ptr() != 0
 
 
 def _warn_unknown(fault: str, remedy: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from recorder.capture.vector_infos import info_columns
 from recorder.core import freeform
-from recorder.core.columns import JSON, Column, Columns
+from recorder.core.columns import JSON, Column, Columns, array_column
 from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
 from recorder.core.values import Array, Tree, to_json, to_numpy
@@ -21,13 +21,20 @@ DIAGNOSTIC_KEYS = frozenset({"log", "images", "timing", "update_state_timing", "
 
 def to_host(tree: Tree) -> Tree:
     """Plain dicts of NumPy arrays, at one transfer a tensor. They may share memory with `tree`."""
-    if type(tree) is np.ndarray:
+    kind = type(tree)
+    if kind is np.ndarray or tree is None:
         return tree
-    if (torch := sys.modules.get("torch")) and isinstance(tree, torch.Tensor):
-        return to_numpy(tree)
-    if freeform.is_mapping(tree):
+    if kind is not dict and (torch := sys.modules.get("torch")):
+        if kind is torch.Tensor and tree.is_cpu:
+            try:
+                return tree.numpy()  # which skips the checks and the detaching of `to_numpy`
+            except (RuntimeError, TypeError):
+                pass
+        if isinstance(tree, torch.Tensor):
+            return to_numpy(tree)
+    if kind is dict or freeform.is_mapping(tree):
         return {key: to_host(value) for key, value in tree.items()}
-    return tuple(map(to_host, tree)) if type(tree) is tuple else tree
+    return tuple(map(to_host, tree)) if kind is tuple else tree
 
 
 class SimulatorFeed:
@@ -55,10 +62,18 @@ class SimulatorFeed:
         self.stream = BatchStream(self.recording, observation_space, action_space, self.size)
         self.is_declared = True
 
-    def start(self, observations: Tree, info: Any, rows: Any = None, arguments: Any = None) -> None:
+    def start(
+        self,
+        observations: Tree,
+        info: Any,
+        rows: Any = None,
+        arguments: Any = None,
+        midway: Any = None,
+    ) -> None:
         """Begin episodes in the envs numbered `rows`, by default all, interrupting any that run.
 
-        `observations` and `info` are full-width. `arguments` are the reset's, by name.
+        `observations` and `info` are full-width. `arguments` are the reset's, by name. `midway`
+        is (N,), and marks the episodes whose first steps were missed.
         """
         mask = np.full(self.size, rows is None)
         if rows is not None:
@@ -68,6 +83,8 @@ class SimulatorFeed:
         for argument, name in ("seed", "starts/vector_seed"), ("options", "starts/options"):
             if arguments and arguments.get(argument) is not None:
                 columns[name] = Column(JSON, [to_json(arguments[argument])] * self.size)
+        if midway is not None and midway.any():
+            columns["starts/midway"] = array_column(midway[midway], midway)
         self.stream.interrupt(mask)
         self.stream.start(mask, leaves, columns)
         self.has_begun = True
@@ -132,7 +149,7 @@ class SimulatorFeed:
         """What is stored of `info`, on the host."""
         if not self._keeps_infos or info is None:
             return {}
-        if not freeform.is_mapping(info):
+        if type(info) is not dict and not freeform.is_mapping(info):
             raise ContractError(f"infos must be a dict, not {type(info).__name__}.")
         return {key: to_host(value) for key, value in info.items() if key not in self._skipped}
 

@@ -23,6 +23,8 @@ _METADATA_IS_THE_ENVS_OWN = tuple(map(int, gym.__version__.split(".")[:2])) >= (
 class RecordedEnv(Adapter, gym.Wrapper[Any, Any, Any, Any]):
     """Passes everything through unchanged, and keeps a copy."""
 
+    env: gym.Env[Any, Any]
+
     def __init__(self, env: gym.Env[Any, Any], request: Request) -> None:
         gym.Wrapper.__init__(self, env)
         wrappers = (layer for layer in layers(env) if isinstance(layer, gym.wrappers.Autoreset))

@@ -10,9 +10,12 @@ from recorder.capture.autoreset import Mode, simulator_mode
 from recorder.capture.simulator import (
     RecordedSimulator,
     chosen_rows,
+    midway_rows,
+    true_finals,
     unbounded_box,
 )
 from recorder.capture.simulator_feed import DIAGNOSTIC_KEYS
+from recorder.core.errors import ContractError
 from recorder.core.freeform import is_mapping
 from recorder.core.values import Array, Tree, is_array, to_numpy
 
@@ -21,7 +24,7 @@ _STEP_KEYS = ("reward_components",)  # the only per-env info that a reset leaves
 
 
 def is_unilab(env: Any) -> bool:
-    return all(hasattr(env, name) for name in ("init_state", "obs_groups_spec", "num_envs"))
+    return all(hasattr(env, name) for name in ("obs_groups_spec", "num_envs"))
 
 
 def unilab_mode(env: Any, given: Any) -> Mode:
@@ -47,7 +50,7 @@ def after_reset(env: Any, result: Any, rows: Array | None) -> tuple[Tree, dict[s
     # The NumPy line returns only the rows that it was asked for, in the order of asking.
     if rows is not None and (isinstance(first, np.ndarray) or len(first) != env.num_envs):
         observations, info = (_spread(tree, rows, env.num_envs) for tree in (observations, info))
-    return observations, {**_standing_info(env.state), **info}
+    return observations, {**_standing_info(getattr(env, "state", None)), **info}
 
 
 def _standing_info(state: Any) -> dict[str, Any]:
@@ -89,7 +92,11 @@ class RecordedUniLabEnv(RecordedSimulator):
     def reset(self, *selector: Any, **arguments: Any) -> Any:
         named = {"env_ids": selector[0], **arguments} if selector else arguments
         # The first reset takes every env, whatever it is asked for.
-        rows = None if self.env.state is None else chosen_rows(named, self._feed.size)
+        rows = (
+            None
+            if getattr(self.env, "state", True) is None
+            else chosen_rows(named, self._feed.size)
+        )
         with self._resetting(rows):
             if rows is not None and not self._feed.has_begun:
                 self._join()
@@ -100,8 +107,13 @@ class RecordedUniLabEnv(RecordedSimulator):
     def _join(self) -> None:
         """Begin wherever the envs are."""
         self._recording.check()
-        state = self.env.state or self.env.init_state()  # as its first step would
-        self._feed.start(state.obs, _standing_info(state))
+        env = self.env
+        if (state := getattr(env, "state", None)) is not None:
+            self._feed.start(state.obs, _standing_info(state), midway=midway_rows(env))
+        elif hasattr(env, "state") and hasattr(env, "init_state"):
+            self.init_state()  # as its first step would
+        else:
+            raise ContractError("The envs' observations are unknown. Reset them all first.")
 
     def step(self, actions: Any) -> Any:
         feed, env = self._feed, self.env
@@ -112,7 +124,9 @@ class RecordedUniLabEnv(RecordedSimulator):
             state = env.step(actions)
             step = feed.read(kept, state.obs, state.reward, state.terminated, state.truncated)
             if feed.stream.has_ending(step) and unilab_mode(env, self._given_mode) == "same_step":
-                feed.step_and_reset(step, state.info, *final_observation(state), _STEP_KEYS)
+                finals, mask = final_observation(state)
+                finals = true_finals(finals, state.obs)
+                feed.step_and_reset(step, state.info, finals, mask, _STEP_KEYS)
             else:
                 feed.step(step, state.info)
         except BaseException:

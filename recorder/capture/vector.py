@@ -10,7 +10,14 @@ from recorder.capture.adapter import Adapter, Request
 from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, layers, vector_mode
 from recorder.capture.provenance import describe_env
 from recorder.capture.sub_envs import FinalStepTap, OverwriteCheck, RandomStates, json_column
-from recorder.capture.vector_infos import entry, info_columns, merge_columns, spread_samples
+from recorder.capture.vector_infos import (
+    entry,
+    given_finals,
+    info_columns,
+    merge_columns,
+    spread_samples,
+)
+from recorder.capture.wrapper_watch import watch_wrappers
 from recorder.core import freeform
 from recorder.core.codecs import Leaves
 from recorder.core.columns import JSON, Column, Columns
@@ -53,6 +60,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
                 FinalStepTap(sub_env, lane, self._random_states)
         elif self._mode == "same_step" and isinstance(base, AsyncVectorEnv):
             self._overwrites = OverwriteCheck()
+        self._watch = watch_wrappers(env, base, given_finals) if self._mode == "same_step" else None
+        self._misses_finals = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         self._recording.check()
@@ -124,6 +133,8 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         stream, observations, info = self._stream, self._observe(result[0]), result[4]
         terminated, truncated = stream.flags(result[2], result[3])
         step = Step(actions, observations, result[1], terminated, truncated)
+        if self._watch is not None:
+            self._misses_finals = self._watch.misses_finals(result)
         if self._mode == "same_step" and stream.has_ending(step):
             self._record_same_step(step, extras, info, terminated | truncated)
         else:
@@ -143,7 +154,7 @@ class RecordedVectorEnv(Adapter, VectorWrapper):
         self._due = done if self._mode == "next_step" else None
 
     def _record_same_step(self, step: Step, extras: Columns, info: Any, done: Array) -> None:
-        finals, known = self._finals(step, info, done)
+        finals, known = (None, done) if self._misses_finals else self._finals(step, info, done)
         final_info = entry(info, "final_info")
         if (
             finals

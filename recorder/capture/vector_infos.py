@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS
 from recorder.core import freeform
 from recorder.core.boundary import spread_rows
 from recorder.core.codecs import Codec, Leaves
@@ -108,3 +109,9 @@ def entry(info: Any, key: str) -> Any:
         return info.get(key)
     values = [item.get(key) for item in info]
     return None if all(value is None for value in values) else object_array(values)
+
+
+def given_finals(info: Any) -> Any:
+    """The final observations under either of their keys, or None."""
+    found = (entry(info, key) for key in FINAL_OBSERVATION_KEYS)
+    return next((finals for finals in found if finals is not None), None)

@@ -176,6 +176,11 @@ class Episode:
         return float(self._start("starts/reward") or 0)
 
     @property
+    def began_midway(self) -> bool:
+        """Whether the recorder may have missed the first steps, so that the return is partial."""
+        return bool(self._start("starts/midway"))
+
+    @property
     def seed(self) -> int | None:
         return self._start("starts/seed")  # type: ignore[no-any-return]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from recorder.core.documents import outline_space
 from recorder.core.names import root_of
 from recorder.replay.dataset import Dataset, LeafInfo
+from recorder.replay.scan import LeafRows
 from recorder.store.catalog import parsing
 
 _HISTOGRAM_BINS = 20
@@ -49,13 +50,20 @@ def env_name(ds: Dataset) -> str | None:
 
 
 def ran_to_end(ds: Dataset) -> NDArray[np.bool_]:
-    """(E,) False for an interrupted episode. Far quicker than comparing the text of `ds.ends`."""
+    """(E,) False for an episode whose return is partial: it was interrupted, or joined midway."""
+    if "starts/midway" not in ds._reader.names or not len(ds):
+        return _has_flag(ds)
+    return np.logical_and(_has_flag(ds), ~LeafRows(ds._view, "starts/midway")[:])
+
+
+def _has_flag(ds: Dataset) -> NDArray[np.bool_]:
+    """Far quicker than comparing the text of `ds.ends`."""
     return np.logical_or(ds._view.terminated, ds._view.per_episode("truncated"))
 
 
 def _describe_episodes(ds: Dataset) -> dict[str, Any]:
     whole = ran_to_end(ds)
-    ended, terminated = np.count_nonzero(whole), np.count_nonzero(ds._view.terminated)
+    ended, terminated = np.count_nonzero(_has_flag(ds)), np.count_nonzero(ds._view.terminated)
     returns = ds.returns[whole & np.isfinite(ds.returns)]
     leaves = ds.leaves
     return {
@@ -67,7 +75,7 @@ def _describe_episodes(ds: Dataset) -> dict[str, Any]:
             "interrupted": len(ds) - ended,
         },
         "unknown_final_observations": len(ds) - np.count_nonzero(ds.has_final_observation),
-        "non_finite_returns": ended - len(returns),
+        "non_finite_returns": np.count_nonzero(whole) - len(returns),
         "returns": distribution(returns),
         "lengths": distribution(ds.lengths[whole]),
         "observation_space": _describe_space(ds, "observations"),

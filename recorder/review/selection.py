@@ -14,6 +14,7 @@ from recorder.replay.dataset import Dataset
 from recorder.replay.games import members
 from recorder.replay.reader import ABSENT
 from recorder.replay.scan import LeafRows, lots
+from recorder.replay.summary import ran_to_end
 from recorder.replay.view import View
 
 ENDS = ("terminated", "truncated", "interrupted")
@@ -63,7 +64,7 @@ def _best(dataset: Dataset, share: float) -> Array:
         raise ContractError(f"best is a share above 0 and up to 1, such as 0.1, not {share}.")
     count = math.ceil(round(share * len(dataset), 6))  # 0.07 * 100 is a little over 7
     # Where rewards are costs, the part of a return that a cut episode has would beat whole ones.
-    is_unranked = (dataset.ends == "interrupted") | np.isnan(dataset.returns)
+    is_unranked = ~ran_to_end(dataset) | np.isnan(dataset.returns)
     return np.sort(np.lexsort((-dataset.returns, is_unranked))[:count])
 
 

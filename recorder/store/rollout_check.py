@@ -31,6 +31,9 @@ class Rollout(NamedTuple):
     rewards: Array
     flags: Array
     notes: dict[str, Tree]
+    has_last: bool
+    mode: str | None = None  # when its envs reset, if that is known
+    resets: Array | None = None  # in next-step mode, the rows that only carry a reset
 
 
 def rollout_spaces(fields: RolloutFields) -> tuple[Space, Space]:
@@ -69,17 +72,38 @@ def check_rollout(fields: RolloutFields, layout: Format) -> Rollout:
     rewards = reward_array(fields.rewards.ravel(), rows)
     notes = _as_rows(fields.notes)
     rollout = Rollout(
-        size, observation, action, observations, last, finals, actions, rewards, flags, notes
+        size,
+        observation,
+        action,
+        observations,
+        last,
+        finals,
+        actions,
+        rewards,
+        flags,
+        notes,
+        fields.has_last,
     )
     if nexts is not None:
         _check_successors(rollout, nexts, "next_observations", "Otherwise, name them in ignore=.")
     if finals is None:
-        return _with_finals_from(rollout, nexts)
-    if fields.finals_follow_every_step:
+        rollout = _with_finals_from(rollout, nexts)
+    elif fields.finals_follow_every_step:
         _check_successors(rollout, finals, "info['final_observation']", _FINALS_REMEDY)
     else:
         _check_finals_are_no_resets(rollout)
-    return rollout
+    return rollout._replace(mode=_shown_mode(rollout, fields))
+
+
+def _shown_mode(rollout: Rollout, fields: RolloutFields) -> str | None:
+    if {"env_id", "elapsed_step"} <= rollout.notes.get("infos", {}).keys():  # EnvPool's
+        return "next_step"
+    known = (rollout.flags != 0) & (rollout.flags & NO_FINAL == 0)
+    if fields.finals_follow_every_step or (
+        rollout.finals is not None and _leaf_unlike_next_row(rollout, rollout.finals, known)
+    ):
+        return "same_step"
+    return None
 
 
 def _as_rows(tree: Tree) -> Tree:

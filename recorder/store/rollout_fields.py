@@ -39,6 +39,7 @@ class RolloutFields(NamedTuple):
     finals_follow_every_step: bool  # as gymnax's do
     next_observations: Tree  # None if the rollout has none
     notes: dict[str, Tree]  # the infos and the extras
+    has_last: bool  # False if `last_observations` only stands in, because every episode ended
 
 
 def read_rollout(
@@ -73,6 +74,7 @@ def read_rollout(
     finals = None if finals is False else _batched("final_observations", finals, axes)
     nexts = found.get("next_observations")
     nexts = None if nexts is None else _batched("next_observations", nexts, axes)
+    has_last = last is not None or nexts is not None or every_step
     if last is not None:
         last = _opened(last)
         _check_precision(found["observations"], last)
@@ -98,7 +100,7 @@ def read_rollout(
     actions = _batched("actions", found["actions"], axes)
     rewards = rewards.reshape(terminated.shape)
     steps = observations, actions, rewards, terminated, truncated
-    return RolloutFields(*steps, last, finals, known, every_step, nexts, notes)
+    return RolloutFields(*steps, last, finals, known, every_step, nexts, notes, has_last)
 
 
 def _find(
@@ -122,10 +124,11 @@ def _find(
         if not isinstance(found.get(name, {}), dict):
             raise ContractError(f"{name} must be a dict, or a node whose fields have names.")
     infos = found.get("infos", {})
-    if "env_id" in infos and infos.keys() & {"elapsed_step", "episode_frame_number"}:
+    ids = _on_host("env_id", infos.get("env_id", 0))
+    if ids.ndim > 1 and (ids != ids[:1]).any():
         raise ContractError(
-            "The rollout comes from EnvPool or ALE, whose step after an ending only resets, and "
-            "would be stored as a transition. Use recorder.record on the env, outside jit."
+            "The rollout's columns change envs, as those of an async EnvPool do. Use "
+            "recorder.record on the env, outside jit."
         )
     is_gymnax = {"terminated", "truncated", "final_observation"} <= infos.keys()
     for name in _ALSO_IN_INFOS:

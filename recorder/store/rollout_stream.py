@@ -32,8 +32,38 @@ class RolloutStream:
     def __init__(self, recording: Recording) -> None:
         self.size = 0
         self._recording = recording
-        self._running = np.zeros(0, bool)
+        self._running = self._compared = np.zeros(0, bool)
         self._latest: Leaves | None = None  # None if nothing may be continued
+        self._mode: str | None = None
+
+    def in_its_mode(self, rollout: Rollout, given: str | None, continues: bool | None) -> Rollout:
+        """`rollout` with its mode settled. A row that only resets has no reward and no flag."""
+        if given not in (None, "same_step", "next_step"):
+            raise ContractError(f'autoreset must be "same_step" or "next_step", not {given!r}.')
+        size, mode = rollout.size, given or rollout.mode or self._mode
+        if mode == "same_step" and rollout.mode != "next_step":
+            return rollout._replace(mode=mode)
+        follows = continues is not False and self._is_followed_by(rollout)
+        is_idle = (rollout.rewards == 0) & (rollout.flags == 0)
+        due = ~self._running if follows else np.zeros(size, bool)
+        resets = np.concatenate([due, rollout.flags[:-size] != 0])
+        shown = "same_step" if (resets & ~is_idle).any() and not mode else rollout.mode
+        if mode is None:
+            if shown is None and resets.any():
+                raise ContractError(
+                    "The rows after endings have no reward, so they may be steps or only resets. "
+                    'Pass autoreset="same_step" for gymnax or Brax, or "next_step" for EnvPool, '
+                    "ALE or Gymnasium's default."
+                )
+            return rollout._replace(mode=shown)
+        if shown not in (None, mode) or rollout.flags[resets].any():
+            raise ContractError(f"The rollout does not reset in {mode!r} mode. Correct autoreset=.")
+        if not rollout.has_last:
+            raise ContractError("In next-step mode, pass last_observations: they are final ones.")
+        if not follows:  # the step before this rollout may have ended an episode
+            resets[:size] = is_idle[:size]
+        flags = rollout.flags & ~np.uint8(NO_FINAL)
+        return rollout._replace(mode=mode, resets=resets, flags=flags, finals=None)
 
     def add(self, rollout: Rollout, continues: bool | None) -> None:
         size, rows = rollout.size, len(rollout.flags)
@@ -45,7 +75,7 @@ class RolloutStream:
             )
         pieces = [] if follows or not self.size else [interruption(np.arange(self.size))]
         starts = ~self._running if follows else np.ones(size, bool)
-        self._latest = None  # in case only a part gets written
+        self._mode, self._latest = rollout.mode, None  # in case only a part gets written
         step = _steps_a_record(rollout) * size
         for begin in range(0, rows, step):
             end = min(begin + step, rows)
@@ -54,7 +84,9 @@ class RolloutStream:
             self._recording.spill(*pieces)
             pieces, starts = [], rollout.flags[end - size : end] != 0
         self.size, self._running = size, ~starts
-        self._latest = {name: leaf[self._running] for name, leaf in rollout.last.items()}
+        # In next-step mode even an env that ended goes on from its last observation.
+        self._compared = self._running | (rollout.resets is not None)
+        self._latest = {name: leaf[self._compared] for name, leaf in rollout.last.items()}
 
     def on_free_lane(self, pieces: list[Piece]) -> list[Piece]:
         """A whole episode's pieces, moved from lane 0 to one on which no rollout is running."""
@@ -71,7 +103,7 @@ class RolloutStream:
         if self._latest is None or rollout.size != self.size:
             return False
         return all(
-            are_close(leaf[: self.size][self._running], self._latest[name])
+            are_close(leaf[: self.size][self._compared], self._latest[name])
             for name, leaf in rollout.observations.items()
         )
 
@@ -87,6 +119,8 @@ def _piece(rollout: Rollout, begin: int, end: int, starts: Array) -> Piece:
     """Steps `begin` to `end`, with a first row before each step that begins an episode."""
     size, flags = rollout.size, rollout.flags[begin:end]
     begins_episode = np.concatenate([starts, flags[:-size] != 0])
+    if rollout.resets is not None:  # such a row is itself the first
+        begins_episode &= ~rollout.resets[begin:end]
     steps = np.repeat(np.arange(begin, end), 1 + begins_episode)  # the step that a row is for
     places = np.arange(end - begin) + np.cumsum(begins_episode)  # the row of each step
     is_step = np.zeros(len(steps), bool)
@@ -94,6 +128,8 @@ def _piece(rollout: Rollout, begin: int, end: int, starts: Array) -> Piece:
     row_flags = np.full(len(steps), FIRST, np.uint8)
     row_flags[places] = flags
     ended = np.flatnonzero(flags)
+    if rollout.resets is not None:
+        row_flags[places[rollout.resets[begin:end]]] = FIRST
 
     observations = {}
     sources = steps + size * is_step
@@ -102,7 +138,8 @@ def _piece(rollout: Rollout, begin: int, end: int, starts: Array) -> Piece:
         if end == len(rollout.flags):
             rows = _with_rows(rows, places[-size:], rollout.last[name])
         # A final observation that is unknown is never read, and the reset's does not stand in.
-        rows[places[ended]] = leaf[begin + ended]
+        if rollout.resets is None:
+            rows[places[ended]] = leaf[begin + ended]
         if rollout.finals is not None:
             known = ended[flags[ended] & NO_FINAL == 0]
             rows = _with_rows(rows, places[known], rollout.finals[name][begin + known])

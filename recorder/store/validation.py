@@ -21,6 +21,7 @@ _TREES = "observations", "actions", "infos", "extras", "state", "starts"
 _NUMBERS = {
     "rewards": "efd",
     "starts/reward": "efd",
+    "starts/midway": "?",
     "ticks": "bhilqBHI",
     "flags": "B",
     "lanes": "I",

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -79,11 +79,12 @@ class Writer:
         rollout: Tree = None,
         last_observations: Tree = None,
         *,
+        autoreset: Literal["same_step", "next_step"] | None = None,
         continues: bool | None = None,
         ignore: str | Iterable[str] = (),
         **fields: Any,
     ) -> None:
-        """Store T steps of N envs that reset in the same step, as `jax.lax.scan` stacks them.
+        """Store T steps of N envs that reset themselves, as `jax.lax.scan` stacks them.
 
         Episodes that are still running go on in the next call.
 
@@ -91,6 +92,8 @@ class Writer:
             rollout: A pytree of (T, N, ...) leaves, whose fields are found by their usual names.
                 Row t has the observation on which action t was chosen. Other fields become extras.
             last_observations: (N, ...), the observations after the last step.
+            autoreset: Needed only if the data cannot show whether the row after an ending is a
+                step ("same_step") or only a reset ("next_step").
             continues: Whether this rollout follows the one before. By default it does if it begins
                 with the observations at which that one ended.
             ignore: Fields to leave out, as paths such as "info/discount".
@@ -105,6 +108,7 @@ class Writer:
         with self._lock:
             layout = self._format or self._choose_format(lambda: rollout_spaces(found))
             checked = check_rollout(found, layout)
+            checked = self._rollouts.in_its_mode(checked, autoreset, continues)
             self._adopt(layout)
             self._rollouts.add(checked, continues)
 

@@ -9,6 +9,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from recorder.capture.autoreset import FINAL_OBSERVATION_KEYS, vector_mode
 from recorder.capture.sub_envs import OverwriteCheck
 from recorder.capture.unilab import after_reset, final_observation, is_unilab, unilab_mode
+from recorder.capture.vector_infos import given_finals
+from recorder.capture.wrapper_watch import watch_wrappers
 from recorder.core.boundary import resolve_boundary
 from recorder.core.errors import ContractError
 from recorder.core.trees import named_leaves
@@ -50,6 +52,7 @@ class GymnasiumSource:
             )
         self.resets_itself = mode == "same_step"
         self._overwrites: OverwriteCheck | None = None
+        self._watch = watch_wrappers(env, base, given_finals) if self.resets_itself else None
         self.action_space = env.single_action_space
         self.device = getattr(base, "device", None)
         spec = getattr(base, "spec", None)
@@ -69,7 +72,10 @@ class GymnasiumSource:
     def step(self, actions: Any) -> Outcome:
         result = self._env.step(to_numpy(actions).astype(self.action_space.dtype))
         observations, rewards, terminated, truncated, info = result
-        finals = self._finals(observations, terminated, truncated, info)
+        if self._watch is not None and self._watch.misses_finals(result):
+            finals = Finals(None, None, info.get("final_info"))
+        else:
+            finals = self._finals(observations, terminated, truncated, info)
         self._remember(observations)
         return Outcome(observations, rewards, terminated, truncated, info, finals)
 
