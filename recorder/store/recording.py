@@ -1,7 +1,6 @@
 """A recording: one writer's buffer, its journal, and the threads that work behind it."""
 
 import atexit
-import importlib
 import os
 import platform
 import queue
@@ -62,7 +61,6 @@ class Recording:
         """The recording closes by itself once `owner` is gone, or the interpreter exits."""
         if metadata is not None and not isinstance(metadata, Mapping):
             raise ContractError(f"metadata must be a dict, not {type(metadata).__name__}.")
-        importlib.import_module("h5py")  # now, or the first sealing would hold up a step
         self.root = locate(path)
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
         self.limit = 8  # until a spill shows how large steps are

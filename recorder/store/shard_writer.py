@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
@@ -25,9 +26,6 @@ from recorder.store.table import GAME, episode_id
 from recorder.store.urls import Location
 from recorder.store.validation import check_column, check_episodes
 
-if TYPE_CHECKING:
-    import h5py
-
 _ZSTANDARD_FILTER = 32015
 _BLOCK_BYTES = 1 << 16
 _COPY_BYTES = 1 << 24
@@ -36,6 +34,7 @@ _LARGE_SHARD_BYTES = 1 << 24
 
 # A fork waits until no shard is open. The child's HDF5 would flush its stale copy when it exits.
 # The lock is reentrant so that, if Ctrl-C cuts that wait short, the fork cannot release it.
+# h5py must be imported first: later hooks run earlier, and its own takes a lock that writing needs.
 _open_shard = threading.RLock()
 os.register_at_fork(
     before=_open_shard.acquire,
@@ -96,10 +95,8 @@ def write_shard(
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator["h5py.File"]:
+def _new_file(path: Path) -> Iterator[h5py.File]:
     """An HDF5 file for which every failed write is an OSError."""
-    import h5py  # not at the top, since readers have no use for it
-
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     # Version 1.10 of the file format has a compact index for chunks, and every tool reads it.
     access.set_libver_bounds(h5py.h5f.LIBVER_V110, h5py.h5f.LIBVER_V110)
@@ -141,7 +138,7 @@ def commit_shards(root: Location, shards: Sequence[Written], **details: Any) -> 
 class _ShardFile:
     """Adds columns to an open HDF5 file, and notes the byte ranges at which they land."""
 
-    def __init__(self, file: "h5py.File", names: Iterable[str]) -> None:
+    def __init__(self, file: h5py.File, names: Iterable[str]) -> None:
         self._file = file
         self._parents = {n[:end] for n in names for end, char in enumerate(n) if char == "/"}
         self.edges = {0}
@@ -166,7 +163,7 @@ class _ShardFile:
             entry["present"] = [self.add_array(f"present/{path}", runs), len(runs)]
         return entry
 
-    def _note(self, dataset: "h5py.Dataset") -> int:
+    def _note(self, dataset: h5py.Dataset) -> int:
         offset: int = dataset.id.get_offset() or 0
         self.edges.update((offset, offset + dataset.nbytes))
         return offset
