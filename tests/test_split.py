@@ -34,8 +34,12 @@ def test_parts_divide_the_episodes_in_order_and_in_about_their_shares(dataset, s
 def test_the_seed_alone_decides(dataset):
     parts = ids(dataset.split(0.5, 0.5, seed=1))
     assert parts == ids(pickle.loads(pickle.dumps(dataset)).split(0.5, 0.5, seed=1))
-    shared = set(parts[0]) & set(dataset.split(0.5, 0.5, seed=2)[0].ids)
-    assert 85 < len(shared) < 215
+
+
+def test_other_seeds_split_independently(dataset):
+    first = set(dataset.split(0.5, 0.5, seed=0)[0].ids)
+    shared = [len(first & set(dataset.split(0.5, 0.5, seed=n)[0].ids)) for n in range(1, 30)]
+    assert min(shared) > 60 and max(shared) < 240  # 150, give or take seven standard deviations
 
 
 def test_an_episode_keeps_its_part_through_growth_and_sealing(path):

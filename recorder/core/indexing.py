@@ -7,6 +7,8 @@ import numpy as np
 
 from recorder.core.values import Array
 
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction, in 64 bits
+
 
 def starts_of(counts: Array) -> Array:
     """(n+1,) where each of n runs begins when they are laid end to end, then the total."""
@@ -53,6 +55,14 @@ def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
     bounds = [*starts_of(counts[order])[firsts].tolist(), len(places)]
     for label, (begin, end) in zip(labels[order[firsts]].tolist(), pairwise(bounds), strict=True):
         yield label, places[begin:end]
+
+
+def hash_pairs(first: Array, second: Array) -> Array:
+    """A uint64 hash of each pair of uint64."""
+    mixed: Array = (first * GOLDEN_RATIO + second) * GOLDEN_RATIO
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= GOLDEN_RATIO
+    return mixed
 
 
 def appended(array: Array, new: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from recorder.core.indexing import hash_pairs
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
 from recorder.replay.scan import LeafRows
@@ -21,8 +22,8 @@ def duplicates(dataset: Dataset, parts: Sequence[tuple[Survey, Array]]) -> Itera
     # Only episodes that agree in their outline are read in full.
     outlines = dataset.lengths.astype(np.uint64)
     for survey, owners in parts:
-        own = fingerprints.mix(fingerprints.mix(survey.first, survey.before_last), survey.last)
-        outlines[owners] = fingerprints.mix(outlines[owners], own)
+        own = hash_pairs(hash_pairs(survey.first, survey.before_last), survey.last)
+        outlines[owners] = hash_pairs(outlines[owners], own)
     is_suspect = fingerprints.repeated(outlines)
     if not is_suspect.any():
         return
@@ -31,7 +32,7 @@ def duplicates(dataset: Dataset, parts: Sequence[tuple[Survey, Array]]) -> Itera
         names = (leaf.name for leaf in survey.under("observations", "actions", "rewards"))
         own = fingerprints.of_episodes((LeafRows(view, name) for name in names), len(view))
         owners = owners[is_suspect[owners]]
-        outlines[owners] = fingerprints.mix(outlines[owners], own)
+        outlines[owners] = hash_pairs(outlines[owners], own)
     suspects = np.flatnonzero(is_suspect)
     _, firsts, groups = np.unique(outlines[suspects], return_index=True, return_inverse=True)
     originals = suspects[firsts][groups]

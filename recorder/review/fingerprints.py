@@ -8,23 +8,13 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from recorder.core.columns import Spec
-from recorder.core.indexing import run_starts
+from recorder.core.indexing import hash_pairs, run_starts
 from recorder.core.values import Array
 from recorder.replay.scan import LeafRows
 from recorder.store.shard import release_maps
 
 CHUNK_BYTES = 1 << 21
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
 _TEXT_BYTES = 1024
-
-
-def mix(prints: Array, more: Array) -> Array:
-    """Fingerprints of pairs."""
-    mixed: Array = (prints * _ODD + more) * _ODD
-    mixed ^= mixed >> _HALF
-    mixed *= _ODD
-    return mixed
 
 
 @lru_cache(maxsize=64)
@@ -72,8 +62,8 @@ def of_episodes(leaves: Iterable[LeafRows], count: int) -> Array:
             owners = leaf.starts.searchsorted(rows, side="right") - 1
             times = (rows - leaf.starts[owners]).astype(np.uint64)
             begins = run_starts(owners)
-            sums[owners[begins]] += np.add.reduceat(mix(times, of_rows(leaf, rows)), begins)
-        prints = mix(prints, sums)
+            sums[owners[begins]] += np.add.reduceat(hash_pairs(times, of_rows(leaf, rows)), begins)
+        prints = hash_pairs(prints, sums)
     return prints
 
 

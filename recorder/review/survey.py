@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from recorder.core.indexing import hash_pairs
 from recorder.core.names import root_of
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
@@ -97,7 +98,7 @@ class Survey:
 
     def _add_edges(self, edges: "_Edges") -> None:
         own = edges.finish()
-        self._edges = own if self._edges is None else fingerprints.mix(self._edges, own)
+        self._edges = own if self._edges is None else hash_pairs(self._edges, own)
         self.first, self.before_last, self.last = self._edges
         self.has_fractions |= edges.has_fractions
 
