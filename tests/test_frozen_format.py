@@ -1,6 +1,7 @@
 """Datasets that release 0.1.0 wrote open with the same values. Never write them again."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,10 @@ def opened(request, path):
         is_sealed = request.param in ("sealed", "compacted")
         shutil.copytree(FROZEN / (name if is_sealed else f"{name}-unsealed"), path)
         assert bool(list(path.glob("journal/*/*.open"))) != is_sealed
+        for claim in path.glob(
+            "journal/*/alive"
+        ):  # git keeps no times, and the writer died long ago
+            os.utime(claim, (0, 0))
         if request.param == "sealed by this release":
             recorder.Writer(path).close()
             assert not list(path.glob("journal/*/*.open"))
