@@ -114,14 +114,14 @@ class GameFollower:
 
     def end(self) -> None:
         """Store the running game, if there is one."""
-        game, self.game = self.game, None
-        if game is not None:
+        self.game = None
+        for game in self._games.games.values():
             game.end()
 
     def abandon(self) -> None:
         """After an error the env may have moved on without us, so no further step can follow."""
-        game, self.game = self.game, None
-        if game is not None:
+        self.game = None
+        for game in self._games.games.values():
             game.abandon()
 
     def refuse_step(self) -> ContractError:

@@ -33,6 +33,7 @@ class GameStream:
         catalog.declare_spaces(recording.root, catalog.MULTI_AGENT)
         self.recording, self._spaces_of = recording, spaces_of
         self._agents: dict[Any, Agent] = {}
+        self.games: dict[int, RunningGame] = {}  # the latest on each lane
         recording.buffer = GameBuffer()
 
     def declare(self, name: Any, observation: Any = None) -> Agent:
@@ -62,9 +63,12 @@ class GameStream:
     def begin(
         self, lane: int = 0, seed: Any = None, options: Any = None, state: Any = None
     ) -> RunningGame:
-        """Start a game on a lane where none is running."""
+        """Start a game on a lane. It never joins the last one, even if that one's end was cut."""
         self.recording.check()
-        return RunningGame(self, lane, start_columns(seed, options), state)
+        if lane in self.games:
+            self.games[lane].end()
+        game = self.games[lane] = RunningGame(self, lane, start_columns(seed, options), state)
+        return game
 
 
 def end_if_unclosed(owner: object, end: Callable[[], None]) -> None:

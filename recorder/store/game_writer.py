@@ -23,7 +23,6 @@ class GameLanes:
         action_spaces: Mapping[Any, Space],
     ) -> None:
         self.lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
-        self._games: list[RunningGame] = []
         self._stream = GameStream(
             recording, lambda agent: (observation_spaces.get(agent), action_spaces.get(agent))
         )
@@ -37,18 +36,21 @@ class GameLanes:
         if not observations:
             raise ContractError("A game begins with the observation of at least one agent.")
         with self.lock:
-            games = self._games
-            lane = next((lane for lane, game in enumerate(games) if game.is_over), len(games))
+            games = self._stream.games
+            lane = next((lane for lane, game in games.items() if game.is_over), len(games))
             game = self._stream.begin(lane, *starts)
-            for agent, observation in observations.items():
-                game.observe(agent, observation, infos.get(agent))
-            games[lane : lane + 1] = [game]
+            try:
+                for agent, observation in observations.items():
+                    game.observe(agent, observation, infos.get(agent))
+            except BaseException:
+                game.abandon()  # frees the lane
+                raise
         return game
 
     def end_all(self) -> None:
         if not self.lock._is_owned():  # by a step that a signal handler has broken into
             with self.lock:
-                for game in self._games:
+                for game in self._stream.games.values():
                     game.abandon()
 
 

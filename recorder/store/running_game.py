@@ -51,6 +51,7 @@ class RunningGame:
         self.playing = self._seats.keys()
         self.gone: set[Any] = set()
         self.is_over = False
+        self._has_ended = False  # later than `is_over`: the buffer has been told
 
     def observe(self, agent: Any, observation: Any, info: Any, reward: Any = None) -> None:
         """An agent joins with its first observation."""
@@ -187,8 +188,11 @@ class RunningGame:
         return None
 
     def end(self) -> None:
-        """Agents that have not ended are interrupted. A game with no move stores nothing."""
-        if self.is_over or self._recording._lock._is_owned():  # by a signal handler, mid-write
+        """Agents that have not ended are interrupted. A game with no move stores nothing.
+
+        If Ctrl-C cuts this short, another call finishes it.
+        """
+        if self._has_ended or self._recording._lock._is_owned():  # by a signal handler, mid-write
             return
         for agent, seat in list(self._seats.items()):
             if self._is_mid_move and seat.seen_at <= seat.acted_at:
@@ -198,11 +202,12 @@ class RunningGame:
         self.is_over = self._track.is_closed = True
         if self._tick:
             self.settle()
-            if self._owed:
-                warnings.warn(
-                    f"The rewards {self._owed} are not stored: those agents had no observation.",
-                    stacklevel=2,
-                )
+        self._has_ended = True
+        if self._tick and self._owed:
+            warnings.warn(
+                f"The rewards {self._owed} are not stored: those agents had no observation.",
+                stacklevel=2,
+            )
 
     def abandon(self) -> None:
         """As `end`, while an exception is on its way. A failure waits for the next call."""

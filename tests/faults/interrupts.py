@@ -5,7 +5,7 @@ import shutil
 import sys
 import warnings
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import recorder
@@ -20,19 +20,17 @@ def run(folder, quick, seed):
         warnings.filterwarnings("ignore", "The rewards .* are not stored")
         for kind in truth.KINDS:
             places = _interrupt(kind, folder / "data", None)
-            points = sorted({place: point for point, place in enumerate(places)}.values())
+            points = distinct_points(places)
             for point in random.Random(seed).sample(points, 5) if quick else points:
                 was_reached = len(_interrupt(kind, folder / "data", point)) > point
                 counts[f"points in steps of {kind}"] += was_reached
     return counts
 
 
-def _interrupt(kind, path, point):
-    """The user catches the interrupt, resets and goes on. Returns the places that were passed."""
-    finished, places = Counter(), []
-    shutil.rmtree(path, ignore_errors=True)
-    player = truth.Player(kind, path, 0, finished)
-    player.play(1)
+@contextmanager
+def ctrl_c_at(point):
+    """Raise and catch an interrupt at that point of the block. Gives the places passed."""
+    places = []
 
     def profile(frame, event, _):
         if event in ("call", "c_return") and frame.f_code.co_filename.startswith(_PACKAGE):
@@ -42,8 +40,22 @@ def _interrupt(kind, path, point):
 
     with suppress(KeyboardInterrupt):
         sys.setprofile(profile)  # which an exception removes
-        player.play(1 if kind == "games" else 3)
+        yield places
     sys.setprofile(None)
+
+
+def distinct_points(places):
+    return sorted({place: point for point, place in enumerate(places)}.values())
+
+
+def _interrupt(kind, path, point):
+    """The user catches the interrupt, resets and goes on. Returns the places that were passed."""
+    finished = Counter()
+    shutil.rmtree(path, ignore_errors=True)
+    player = truth.Player(kind, path, 0, finished)
+    player.play(1)
+    with ctrl_c_at(point) as places:
+        player.play(1 if kind == "games" else 3)
     player.reset()
     player.play(1 if kind == "games" else 4)
     player.env.close()
