@@ -221,7 +221,7 @@ def train(env, critic=("critic",), iterations=3, steps=8, log_dir=None):
         "actor": {**model, "distribution_cfg": {"class_name": "GaussianDistribution"}},
         "critic": model,
     }
-    runner = OnPolicyRunner(env, cfg, log_dir and str(log_dir))
+    runner = OnPolicyRunner(env, cfg, log_dir and str(log_dir), str(env.device))
     before = torch.nn.utils.parameters_to_vector(runner.alg.actor.parameters())
     runner.learn(iterations, init_at_random_ep_len=True)
     after = torch.nn.utils.parameters_to_vector(runner.alg.actor.parameters())
