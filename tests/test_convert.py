@@ -65,7 +65,7 @@ def test_a_minari_id_is_a_local_dataset(cartpole, tmp_path):
         (b"", "empty"),
         (b"episode,reward\n", "none of d4rl"),
         (pickle.dumps([1]), "pickle"),
-        (gzip.compress(b"x"), "gzip"),
+        (gzip.compress(b"x", mtime=0), "gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

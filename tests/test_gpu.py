@@ -91,7 +91,9 @@ def test_a_rollout_is_padded_on_the_gpu_and_gradients_flow():
     values = torch.randn(24, 64, 3, device="cuda", requires_grad=True)
     dones = torch.rand(24, 64, device="cuda") < 0.1
     rollout = TensorDict({"policy": values}, [24, 64], device="cuda")
-    padded, layout = recorder.transitions_to_trajectories(rollout, dones, time_major=True, length=24)
+    padded, layout = recorder.transitions_to_trajectories(
+        rollout, dones, time_major=True, length=24
+    )
     want, mask = split_and_pad_trajectories(values, dones[..., None])
     assert padded["policy"].equal(want)
     assert layout.mask.equal(mask)

@@ -9,7 +9,7 @@ from recorder.core.errors import ContractError
 from recorder.core.extras import require
 from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
-from recorder.trainers.ted import Key, TedColumns
+from recorder.trainers.ted import Key, Positions, TedColumns
 
 __all__ = ["replay_buffer"]
 
@@ -52,33 +52,41 @@ def replay_buffer(
 
 
 class _Rows:
-    """Rows whose leaves are read one by one, as they are asked for.
+    """Rows that are read only when a leaf is asked for, so that looking decodes no frame."""
 
-    SliceSampler takes `storage[:]` to look at one key, which must not decode every frame.
-    """
+    def __init__(self, columns: TedColumns, index: Array | None = None) -> None:
+        """An `index` of None stands for all rows."""
+        self._columns, self._index = columns, index
+        self._leaves: dict[Key, Any] = {}
 
-    def __init__(self, columns: TedColumns, index: Array) -> None:
-        self._columns, self._shape = columns, index.shape
-        self._positions = columns.positions(index)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Rows, (self._columns, self._index)
+
+    def _positions(self) -> Positions:
+        index = np.arange(len(self._columns)) if self._index is None else self._index
+        return self._columns.positions(index)
 
     def keys(self, include_nested: bool = True) -> Iterable[str | Key]:
         return [key if len(key) > 1 else key[0] for key in self._columns.keys]
 
     def __getitem__(self, key: str | Key) -> Any:
         key = (key,) if isinstance(key, str) else key
-        return _tensor(self._columns.read(key, self._positions))
+        if key not in self._leaves:
+            self._leaves[key] = _tensor(self._columns.read(key, self._positions()))
+        return self._leaves[key]
 
     def get(self, key: str | Key, default: Any = None) -> Any:
         return self[key] if key in self.keys() else default
 
     def to_tensordict(self) -> Any:
+        positions = self._positions()
         tree: dict[str, Any] = {}
         for key in self._columns.keys:
             node = tree
             for part in key[:-1]:
                 node = node.setdefault(part, {})
-            node[key[-1]] = self[key]
-        return _tensordict.TensorDict(tree, batch_size=self._shape)
+            node[key[-1]] = _tensor(self._columns.read(key, positions))
+        return _tensordict.TensorDict(tree, batch_size=positions["index"].shape)
 
 
 def _tensor(values: Array) -> Any:
@@ -99,6 +107,7 @@ class _Storage(_data.Storage):  # type: ignore[misc, name-defined]
 
     def __init__(self, dataset: Dataset, observations: Iterable[str] | None) -> None:
         self._columns = TedColumns(dataset, observations)
+        self._all_rows = _Rows(self._columns)  # SliceSampler looks at it for every batch.
         super().__init__(len(self._columns))
 
     def __len__(self) -> int:
@@ -108,6 +117,8 @@ class _Storage(_data.Storage):  # type: ignore[misc, name-defined]
         if isinstance(index, tuple) and len(index) == 1:
             index = index[0]
         if isinstance(index, slice):
+            if index == slice(None):
+                return self._all_rows
             index = np.arange(*index.indices(len(self)))
         rows = index.cpu().numpy() if isinstance(index, _torch.Tensor) else np.asarray(index)
         if rows.dtype == bool:
