@@ -12,7 +12,8 @@ from .harness import Options, Row, check, scratch
 _HERTZ, _SHAPE = 30, (480, 640, 3)
 _NOTE = (
     "Wall time of each `step` and `reset` of an env that only hands out ready frames. The frames "
-    "are smooth scenes with sensor noise, which hardly compress. Episodes last 5 s."
+    "are smooth scenes with sensor noise, which hardly compress. Episodes last 5 s. The "
+    "peer writes the raw frames to one file, and never syncs it."
 )
 
 
@@ -45,24 +46,43 @@ class _Cameras(gym.Env):
         return self._observe(), 0.0, False, self._t == 5 * _HERTZ, {}
 
 
+def _waits(env: gym.Env, ticks: int) -> tuple[list[float], int]:
+    """The milliseconds of each call, and how many of them were steps."""
+    waits, action = [], np.zeros(7, np.float32)
+    done, begin, steps = True, time.perf_counter(), 0
+    for tick in range(ticks):
+        time.sleep(max(begin + tick / _HERTZ - time.perf_counter(), 0))
+        start, steps = time.perf_counter(), steps + (not done)
+        done = not env.reset() if done else env.step(action)[3]
+        waits.append((time.perf_counter() - start) * 1e3)
+    return waits, steps
+
+
+def _plain_waits(ticks: int) -> list[float]:
+    with scratch() as folder, (folder / "frames").open("wb") as file:
+
+        def write(observation: dict) -> dict:
+            file.writelines(observation.values())
+            return observation
+
+        return _waits(gym.wrappers.TransformObservation(_Cameras(), write, None), ticks)[0]
+
+
 def two_cameras(options: Options) -> list[Row]:
-    ticks, waits, action = options.scale(60 * _HERTZ), [], np.zeros(7, np.float32)
+    ticks = options.scale(60 * _HERTZ)
     with scratch() as folder:
         with recorder.record(_Cameras(), folder) as env:
-            done, begin, steps = True, time.perf_counter(), 0
-            for tick in range(ticks):
-                time.sleep(max(begin + tick / _HERTZ - time.perf_counter(), 0))
-                start, steps = time.perf_counter(), steps + (not done)
-                done = not env.reset() if done else env.step(action)[3]
-                waits.append((time.perf_counter() - start) * 1e3)
+            waits, steps = _waits(env, ticks)
             check(options.quick or list(folder.glob("shards/*.h5")), "nothing was sealed meanwhile")
         check(recorder.load(folder).total_steps == steps, "steps are missing")
+    plain = None if options.only_ours else _plain_waits(ticks)
     shares = {"p50": 50, "p99": 99, "maximum": 100}
     return [
         Row(
             f"Two 640x480 cameras at 30 Hz, {name}",
             "ms",
             np.percentile(waits, share),
+            plain and np.percentile(plain, share),
             limit=15,
             note=_NOTE,
         )

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import assert_same, child, counting, leaves, write
 from stamped import PLANS, episode, stored, take
+from trainer_data import frames, stamped
 
 import recorder
 from recorder import DamageError, Episode
@@ -86,6 +87,25 @@ def test_a_batch_is_never_overwritten_and_may_be_written_to(dataset, make):
     assert_same([*kept, sampler[302]], [make(dataset)[number] for number in (0, 1, 2, 302)])
     arrays = leaves(kept[0])
     assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+@pytest.mark.parametrize("convert", ["numpy", "memoryview", "torch", "jax"])
+def test_large_batches_reuse_memory_only_once_nothing_refers_to_it(path, convert):
+    import jax
+    import torch
+
+    keep = {"numpy": np.asarray, "memoryview": memoryview, "torch": torch.from_numpy}
+    sampler = stamped(path, frames).transitions(128, seed=0)
+    kept, addresses = [], set()
+    for number in range(24):
+        batch = next(sampler)
+        addresses.add(batch["observations"].ctypes.data)
+        if number % 8 == 0:
+            part = keep.get(convert, jax.device_put)(batch["observations"][4:])
+            kept.append((part, batch["actions"][4:, 0]))
+    assert batch["observations"].nbytes > 1 << 20 and len(addresses) < 12
+    for part, stamps in kept:
+        assert_same(np.asarray(part), frames(stamps))
 
 
 def test_a_pickle_outlives_sealing_and_growth(path, make):

@@ -13,6 +13,7 @@ from recorder.core.indexing import groups, starts_of
 from recorder.core.values import Array, object_array, read_only
 from recorder.replay.joined import Joined, Rows, row_numbers
 from recorder.replay.mapped import Mapped, can_stay_mapped
+from recorder.replay.spares import Spares
 from recorder.store.shard_rows import MissingShard, PlainRows
 from recorder.store.table import Table
 
@@ -34,6 +35,7 @@ class Gatherer:
         self.is_dense = all(name in t.specs and t.is_dense(name) for t, rows in sizes if rows)
         self.rows = int(table_starts[-1])
         self._ranks: dict[int, Array] = {}
+        self._spares = Spares()
 
     def slice(self, table: int, start: int, stop: int) -> Column | None:
         """Rows of one table, by their number in it. None if the column has none of them."""
@@ -119,7 +121,7 @@ class Gatherer:
         return blobs.tolist()
 
     def _take_frames(self, rows: Array) -> Array:
-        result = np.empty((len(rows), *self.spec.shape), self.spec.dtype)
+        result = self._spares.empty((len(rows), *self.spec.shape), self.spec.dtype)
         filled: list[int] = []
         frames: list[bytes] = []
         for places, values in self._read(rows):

@@ -63,7 +63,7 @@ class Recording:
             raise ContractError(f"metadata must be a dict, not {type(metadata).__name__}.")
         self.root = locate(path)
         self.buffer: EpisodeBuffer | BatchBuffer | None = None
-        self.limit = 8  # until a spill shows how large steps are
+        self.limit = 1  # until a spill shows how large steps are
         record = describe_recording(metadata, env)
         if isinstance(self.root, Url):
             record["journal_elsewhere"] = True
