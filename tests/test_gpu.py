@@ -129,7 +129,7 @@ def test_a_rollout_on_the_gpu_is_written(path, convert):
     dones = np.array([[0, 0], [1, 0], [0, 0], [1, 1]], bool)
     rollout = {
         "observations": observations,
-        "next_observations": observations + 6,
+        "next_observations": np.where(dones[..., None], -observations, observations + 6),
         "actions": np.arange(8, dtype=np.int32).reshape(4, 2),
         "rewards": observations[..., 0],
         "terminations": dones,
@@ -138,5 +138,5 @@ def test_a_rollout_on_the_gpu_is_written(path, convert):
     with recorder.Writer(path) as writer:
         writer.add_rollout({name: convert(value) for name, value in rollout.items()})
     (episode,) = of_env(recorder.load(path), 1)
-    assert episode.observations[:, 0].tolist() == [3, 9, 15, 21, 27]
+    assert episode.observations[:, 0].tolist() == [3, 9, 15, 21, -21]
     assert (episode.actions.tolist(), episode.end) == ([1, 3, 5, 7], "terminated")
