@@ -238,7 +238,7 @@ def test_a_running_game_survives_a_kill_less_each_agents_latest_step(path):
 
 def test_the_timer_may_write_at_any_moment(path):
     def write_as_the_timer_does(*_):
-        if not recording._lock._is_owned():
+        if not recording._lock.is_mine():
             with recording._lock:
                 recording._journal.append(recording.buffer, ())
 

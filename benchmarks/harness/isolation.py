@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @contextmanager
@@ -18,7 +16,7 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def in_child(function: Callable[..., T], *args: Any) -> T:
+def in_child[T](function: Callable[..., T], *args: Any) -> T:
     """Call a picklable function in a fresh interpreter."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()

@@ -5,12 +5,9 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def interleave(jobs: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
+def interleave[T](jobs: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, list[T]]:
     """Call the jobs round-robin, `repeats` times each, and return what each call gave."""
     results: dict[str, list[T]] = {name: [] for name in jobs}
     for _ in range(repeats):

@@ -1,16 +1,16 @@
 """Finding out when an env resets itself."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 from gymnasium.vector import VectorEnv
 
 from recorder.capture.adapter import derives_from
 from recorder.core.errors import ContractError
 
-Mode: TypeAlias = Literal["next_step", "same_step", "disabled"]
+type Mode = Literal["next_step", "same_step", "disabled"]
 
-_MODES: dict[str, Mode] = {mode.replace("_", ""): mode for mode in get_args(Mode)}
+_MODES: dict[str, Mode] = {mode.replace("_", ""): mode for mode in get_args(Mode.__value__)}
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation")
 
 

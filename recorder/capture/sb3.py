@@ -110,7 +110,7 @@ class _Feed:
         self._stream.interrupt(everyone)
         if not isinstance(base, module.DummyVecEnv | module.SubprocVecEnv):
             return {}  # others need not use them
-        self._random_states.note_all(np.equal(base._seeds, None))  # type: ignore[call-overload]
+        self._random_states.note_all(np.equal(base._seeds, None))
         return {
             "starts/seed": json_column([s if s is None else int(s) for s in base._seeds]),
             "starts/options": json_column([options or None for options in base._options]),

@@ -234,4 +234,4 @@ def _has_only_finals(info: Any, final_info: Any) -> bool:
 
 def _changed_rows(before: Leaves, after: Leaves) -> Array:
     changes = [(leaf != after[name]).reshape(len(leaf), -1) for name, leaf in before.items()]
-    return np.count_nonzero(np.concatenate(changes, axis=1), axis=1) > 0  # type: ignore[no-any-return]
+    return np.count_nonzero(np.concatenate(changes, axis=1), axis=1) > 0

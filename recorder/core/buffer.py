@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,9 +30,9 @@ from recorder.core.trees import check_same_outline, snapshot
 from recorder.core.values import Array, Tree, from_json, object_array, read_only
 
 # A tuple whose first item is the row before it, or None.
-Row: TypeAlias = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
-Freeze: TypeAlias = Callable[[Any], Any]
+type Freeze = Callable[[Any], Any]
 
 _NOTHING: dict[Any, Any] = {}
 _new = object.__new__

@@ -3,7 +3,7 @@
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -34,7 +34,7 @@ from recorder.core.values import (
 )
 
 # Leaf name to (n, ...) numbers or (n,) objects. The arrays may still belong to the caller.
-Leaves: TypeAlias = dict[str, Array]
+type Leaves = dict[str, Array]
 
 _REMEDY = "Fix the value or the declared space."
 

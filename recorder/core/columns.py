@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Column(NamedTuple):
     present: Array | None = None
 
 
-Columns: TypeAlias = dict[str, Column]
+type Columns = dict[str, Column]
 
 # Makes a Column of a 3-tuple in a third of the constructor's time, for code that runs per episode.
 new_column: Callable[[tuple[Spec, Any, Array | None]], Column] = partial(tuple.__new__, Column)

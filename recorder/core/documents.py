@@ -1,6 +1,6 @@
 """Spaces in their JSON form. Reading a dataset needs no more, and so need not import Gymnasium."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from recorder.core import limits
 from recorder.core.names import Position, child
 from recorder.core.values import NUMERIC_KINDS, untagged
 
-Document: TypeAlias = dict[str, Any]
+type Document = dict[str, Any]
 
 
 def check_space(name: str, document: Document) -> None:

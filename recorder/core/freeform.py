@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from recorder.core.values import (
 )
 
 # A private copy of a tree. Its leaves are numbers, text, arrays, or JSON as bytes.
-Frozen: TypeAlias = dict[Any, Any]
+type Frozen = dict[Any, Any]
 
 
 class AlreadyFrozen(dict[Any, Any]):

@@ -57,7 +57,7 @@ def groups(labels: Array) -> Iterator[tuple[int, Array | slice]]:
         yield label, places[begin:end]
 
 
-def hash_pairs(first: Array, second: Array) -> Array:
+def hash_pairs(first: Array, second: Array | np.uint64) -> Array:
     """A uint64 hash of each pair of uint64."""
     mixed: Array = (first * GOLDEN_RATIO + second) * GOLDEN_RATIO
     mixed ^= mixed >> np.uint64(32)

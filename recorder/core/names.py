@@ -7,13 +7,13 @@ non-empty string is written as JSON in braces, and awkward characters are percen
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
 from recorder.core.values import Tree, from_json, to_json
 
 # An episode of T steps has T+1 observation rows, T step rows and one episode row.
-Axis: TypeAlias = Literal["observation", "step", "episode"]
+type Axis = Literal["observation", "step", "episode"]
 
 _AXES: dict[str, Axis] = {
     **dict.fromkeys(("observations", "infos", "state", "ticks"), "observation"),

@@ -5,7 +5,7 @@ marked with its env's number, its lane. Episodes are cut out later, from the fla
 """
 
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,12 @@ REWARDS_SPEC = array_spec(np.dtype(np.float64), ())
 RNG_SPEC = array_spec(np.dtype(np.uint64), (5,))
 
 # A column's name, the row of the piece at which it begins, and the column.
-Section: TypeAlias = tuple[str, int, Column]
+type Section = tuple[str, int, Column]
 
 
 # The number of rows, how many of them close an episode, and the sections. Among these is the
 # column "flags", and "lanes" unless every row is on lane 0.
-Piece: TypeAlias = tuple[int, int, list[Section]]
+type Piece = tuple[int, int, list[Section]]
 
 
 def sections_of(columns: Columns, first_row: int = 0) -> list[Section]:

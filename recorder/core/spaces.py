@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from inspect import signature
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from recorder.core.documents import Document, check_space
 from recorder.core.errors import ContractError
 from recorder.core.values import NUMERIC_KINDS, Array, numeric_array, tagged, untagged
 
-Space: TypeAlias = spaces.Space[Any]
+type Space = spaces.Space[Any]
 
 
 class CustomSpace(spaces.Space[Any]):

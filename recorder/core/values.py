@@ -6,7 +6,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from recorder.core.errors import ContractError
 from recorder.core.limits import MAX_DEPTH, check_array, parse_dtype
 
-Array: TypeAlias = NDArray[Any]
-Tree: TypeAlias = Any
+type Array = NDArray[Any]
+type Tree = Any
 
 NUMERIC_KINDS = "biufc"
 NUMBER_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})

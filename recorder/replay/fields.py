@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
@@ -14,7 +14,7 @@ from recorder.replay.reader import Reader
 from recorder.replay.view import View
 from recorder.store.table import GAME
 
-Batch: TypeAlias = dict[str, Any]
+type Batch = dict[str, Any]
 
 STEP_FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 SEQUENCE_FIELDS = {"mask": "mask", "next_mask": "next_observation_mask"}

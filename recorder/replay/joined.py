@@ -4,7 +4,7 @@ import mmap
 import os
 import tempfile
 from multiprocessing import reduction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Runs(NamedTuple):
 
 
 # Row numbers of any shape, or runs, which stand for (B, length) and are faster to copy.
-Rows: TypeAlias = Array | Runs
+type Rows = Array | Runs
 
 
 def row_numbers(rows: Rows) -> Array:

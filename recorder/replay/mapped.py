@@ -59,7 +59,8 @@ class Mapped:
         numbers = row_numbers(rows)
         flat = numbers.ravel()
         if not len(flat) or flat.min() < -1 or flat.max() >= self._starts[-1]:
-            return np.empty((0, *self._spec.shape), self._spec.dtype)[numbers]  # raises if any
+            nothing: Array = np.empty((0, *self._spec.shape), self._spec.dtype)
+            return nothing.take(numbers, axis=0)  # raises if any
         labels = self._starts.searchsorted(flat, side="right")
         if not (bases := self._addresses[labels]).all():
             for label in np.unique(labels[bases == 0]).tolist():

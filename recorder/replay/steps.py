@@ -1,7 +1,7 @@
 """From episodes and times to rows, masks and flags. Samplers only choose the episodes and times."""
 
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from recorder.replay.joined import PADDING, Rows, Runs, row_numbers
 from recorder.replay.reader import ABSENT
 from recorder.replay.view import View
 
-BatchRows: TypeAlias = Array | list[Rows]
+type BatchRows = Array | list[Rows]
 """Item i holds the rows of batch i."""
 
 EMPTY = ABSENT
@@ -82,7 +82,7 @@ class Steps:
         firsts = firsts[self.episodes]
         if self._is_run:
             return _as_runs(firsts + self._anchors + (shift + self._offsets[0]), valid)
-        rows = firsts[self._spread] + self._times(counts, shift)
+        rows: Array = firsts[self._spread] + self._times(counts, shift)
         return rows if self._edge or valid.all() else np.where(valid, rows, PADDING)
 
     @cached_property
@@ -159,7 +159,7 @@ class Steps:
     @property
     def _own_rows(self) -> Array:
         """Rows that count the view's steps alone."""
-        rows = self._view.own_starts[self.episodes][self._spread] + self._times(self.lengths)
+        rows: Array = self._view.own_starts[self.episodes][self._spread] + self._times(self.lengths)
         return rows if self._edge else np.where(self.mask, rows, PADDING)
 
     @cached_property

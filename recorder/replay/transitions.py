@@ -125,7 +125,7 @@ class _Sums:
 
     @property
     def discounts(self) -> Array:
-        return (self._powers[self._spans] * ~self._last.terminations).astype(self._dtype)
+        return np.asarray(self._powers[self._spans] * ~self._last.terminations, self._dtype)
 
 
 def _named(goals: Any) -> Mapping[str, Goals]:

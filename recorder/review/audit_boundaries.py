@@ -137,7 +137,7 @@ def timeouts_as_terminations(dataset: Dataset) -> Iterator[Finding]:
         return
     others = lengths[terminated & ~is_longest]
     if len(others):  # true terminations thin out towards the limit, and time-outs pile up on it
-        nearby = np.bincount(others)[(longest + 1) // 2 :].max(initial=0)
+        nearby = int(np.bincount(others)[(longest + 1) // 2 :].max(initial=0))
         is_suspect = longest >= 20 and len(episodes) >= 5 * max(nearby, 1)
     else:
         is_suspect = len(episodes) >= (2 if longest >= _LONG else _TOO_MANY_FOR_CHANCE)

@@ -109,7 +109,7 @@ class ValueAudit:
             self._look_for_nan(first_row, values)
             return
         lows, highs = _extremes(values) if self._is_uneven else (values.min(), values.max())
-        if not np.isfinite([lows, highs]).all():
+        if not (np.isfinite(lows) & np.isfinite(highs)).all():
             self._look_for_nan(first_row, values)
         if self._needs_integers or not self._surely_holds(lows, highs):
             self._outside.add(first_row, values, self._is_outside(values))

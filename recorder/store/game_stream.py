@@ -1,6 +1,5 @@
 """Recording multi-agent games. Every multi-agent adapter feeds this."""
 
-import atexit
 import threading
 import weakref
 from collections.abc import Callable
@@ -14,10 +13,8 @@ from recorder.core.pieces import start_columns
 from recorder.core.spaces import Space, infer_space, space_from_json, space_to_json
 from recorder.store import catalog
 from recorder.store.agents import agent_key, declare_agent, read_agent, storable_name
-from recorder.store.recording import Recording
+from recorder.store.recording import Recording, before_exit
 from recorder.store.running_game import RunningGame
-
-_unclosed: set[Callable[[], None]] = set()
 
 
 class GameStream:
@@ -76,19 +73,13 @@ def end_if_unclosed(owner: object, end: Callable[[], None]) -> None:
 
     A running game holds back each agent's latest step, which closing alone would lose.
     """
-    _unclosed.add(end)
-    weakref.finalize(owner, _end_quietly, end).atexit = False  # the newest finalizer runs first
 
+    def end_quietly() -> None:
+        before_exit.discard(end_quietly)
+        # The collector can run in the recording's own threads, in the middle of their work.
+        if not threading.current_thread().daemon:
+            with suppress(RecorderError):
+                end()
 
-def _end_quietly(end: Callable[[], None]) -> None:
-    _unclosed.discard(end)
-    # The collector can run in the recording's own threads, in the middle of their work.
-    if not threading.current_thread().daemon:
-        with suppress(RecorderError):
-            end()
-
-
-@atexit.register  # after the recordings' own hook, so it runs before that one
-def _end_unclosed() -> None:
-    for end in list(_unclosed):
-        _end_quietly(end)
+    before_exit.add(end_quietly)
+    weakref.finalize(owner, end_quietly).atexit = False  # the newest finalizer runs first

@@ -1,6 +1,5 @@
 """Games that a user's own loop pushes to a Writer, many at once."""
 
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from recorder.core.errors import ContractError
 from recorder.core.spaces import Space
 from recorder.store.game_steps import Move, read_move
 from recorder.store.game_stream import GameStream
+from recorder.store.lock import Lock
 from recorder.store.recording import Recording
 from recorder.store.running_game import RunningGame
 from recorder.store.step_fields import ignored_keys
@@ -22,7 +22,7 @@ class GameLanes:
         observation_spaces: Mapping[Any, Space],
         action_spaces: Mapping[Any, Space],
     ) -> None:
-        self.lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
+        self.lock = Lock()
         self._stream = GameStream(
             recording, lambda agent: (observation_spaces.get(agent), action_spaces.get(agent))
         )
@@ -48,7 +48,7 @@ class GameLanes:
         return game
 
     def end_all(self) -> None:
-        if not self.lock._is_owned():  # by a step that a signal handler has broken into
+        if not self.lock.is_mine():  # by a step that a signal handler has broken into
             with self.lock:
                 for game in self._stream.games.values():
                     game.abandon()

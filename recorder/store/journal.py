@@ -4,11 +4,10 @@ import json
 import os
 import re
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import time
-from typing import Any, TypeAlias
+from typing import Any
 
 from xxhash import xxh3_64_digest
 
@@ -17,6 +16,7 @@ from recorder.core.columns import Spec
 from recorder.core.pieces import Piece
 from recorder.store import files
 from recorder.store.claims import Claim
+from recorder.store.lock import Lock
 from recorder.store.validation import check_column
 
 SEGMENT_BYTES = 32 << 20
@@ -44,7 +44,7 @@ def open_name(number: int) -> str:
 
 # Where a journal stands after its latest record: the end of the file, rows, closes and columns so
 # far, the caller's mark, and the record's body and checksum.
-_Position: TypeAlias = tuple[int, int, int, int, Any, tuple[bytes, bytes]]
+type _Position = tuple[int, int, int, int, Any, tuple[bytes, bytes]]
 _NO_RECORD = b"", b""
 
 
@@ -73,7 +73,7 @@ class Journal:
         self._flushed: Path | None = None
         self.held_bytes = 0
         """What appended rows took in memory, roughly, since the caller last set this to 0."""
-        self._sync_lock = threading.RLock()  # a signal handler may flush during a flush
+        self._sync_lock = Lock()  # a signal handler may flush during a flush
 
     def _create(self, number: int) -> int:
         return os.open(self.folder / open_name(number), os.O_WRONLY | os.O_CREAT, 0o666)

@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from datetime import UTC, datetime
 from functools import partial
@@ -27,6 +27,7 @@ from recorder.core.version import __version__
 from recorder.store import catalog, files
 from recorder.store.cache import journal_home
 from recorder.store.journal import Journal
+from recorder.store.lock import Lock
 from recorder.store.sealer import Sealer, seal_dead_journals
 from recorder.store.urls import Unreachable, Url, allow_uploads_at_exit, locate
 
@@ -36,6 +37,8 @@ _SPILL_STEPS = 1024
 _UPLOAD_SECONDS = 60
 
 _open_recordings: set["Recording"] = set()
+before_exit: set[Callable[[], None]] = set()
+"""What to call when the interpreter exits, before the open recordings are closed."""
 
 
 class _Worker(threading.Thread):
@@ -81,13 +84,17 @@ class Recording:
         except OSError as error:
             raise DatasetError(f"Cannot record to {self.root}: {error}") from error
         self._sealer: Sealer | None = Sealer(self.root, self._journal.claim, is_new=True)
-        self._lock: Any = threading.RLock()  # never taken twice, but it knows who holds it
+        self._lock = Lock()
         self._failure: BaseException | None = None
         self._failure_was_raised = False
         self._refusal: str | None = None
         # Not `Thread.join`, which takes the thread for ended once Ctrl-C has cut it short.
         self._closed = threading.Event()
         _open_recordings.add(self)
+        if isinstance(self.root, Url):
+            # The latest hook runs first, and the one that fsspec has added by now ends all uploads.
+            atexit.unregister(_close_all)
+            atexit.register(_close_all)
         _Worker(target=self._seal, name="recorder-seal", daemon=True).start()
         _Worker(target=self._tick, name="recorder-spill", daemon=True).start()
         weakref.finalize(owner, self._requests.put, "close").atexit = False
@@ -139,7 +146,7 @@ class Recording:
     def flush(self) -> None:
         """Make every step so far survive a power cut, and upload the finished episodes."""
         self.check()
-        is_mid_write = self._lock._is_owned()  # so this is a signal handler
+        is_mid_write = self._lock.is_mine()  # so this is a signal handler
         with self._lock:
             try:
                 if self._refusal is None:
@@ -175,7 +182,7 @@ class Recording:
         """Seal everything. A running episode is stored as interrupted."""
         self._requests.put("close")
         # A signal handler or a `__del__` can get here from within the work that closing waits for.
-        if not (self._lock._is_owned() or isinstance(threading.current_thread(), _Worker)):
+        if not (self._lock.is_mine() or isinstance(threading.current_thread(), _Worker)):
             if self._refusal is None:
                 self._stop()  # here, since other threads could keep the sealer from catching up
             self._closed.wait()
@@ -243,7 +250,7 @@ class Recording:
     def _disown(self) -> None:
         self._refusal = "belongs to the parent process. Call `record` in the child instead."
         self._failure, self.buffer, self.limit = None, None, 0
-        self._lock, self._closed = threading.RLock(), threading.Event()  # their threads are gone
+        self._lock, self._closed = Lock(), threading.Event()  # their threads are gone
         self._closed.set()
         self._journal.release()
 
@@ -271,6 +278,8 @@ def describe_recording(metadata: Mapping[str, Any] | None, env: Document | None)
 
 @atexit.register
 def _close_all() -> None:
+    for call in list(before_exit):
+        call()
     recordings = list(_open_recordings)
     if any(isinstance(recording.root, Url) for recording in recordings):
         allow_uploads_at_exit()

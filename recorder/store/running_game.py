@@ -192,7 +192,7 @@ class RunningGame:
 
         If Ctrl-C cuts this short, another call finishes it.
         """
-        if self._has_ended or self._recording._lock._is_owned():  # by a signal handler, mid-write
+        if self._has_ended or self._recording._lock.is_mine():  # by a signal handler, mid-write
             return
         for agent, seat in list(self._seats.items()):
             if self._is_mid_move and seat.seen_at <= seat.acted_at:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +20,7 @@ from recorder.core.limits import LEAVES
 from recorder.core.values import Array
 from recorder.store import catalog, files
 from recorder.store.agents import read_agent
+from recorder.store.lock import Lock
 from recorder.store.shard import BLOCK_DTYPE
 from recorder.store.table import GAME, episode_id
 from recorder.store.urls import Location
@@ -35,7 +35,7 @@ _LARGE_SHARD_BYTES = 1 << 24
 # A fork waits until no shard is open. The child's HDF5 would flush its stale copy when it exits.
 # The lock is reentrant so that, if Ctrl-C cuts that wait short, the fork cannot release it.
 # h5py must be imported first: later hooks run earlier, and its own takes a lock that writing needs.
-_open_shard = threading.RLock()
+_open_shard = Lock()
 os.register_at_fork(
     before=_open_shard.acquire,
     after_in_parent=_open_shard.release,

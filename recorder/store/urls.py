@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from recorder.core.errors import ContractError
 from recorder.core.extras import require
@@ -112,7 +112,7 @@ def allow_uploads_at_exit() -> None:
     require("fsspec.asyn", "s3").get_loop().set_default_executor(_Inline())
 
 
-Location: TypeAlias = Path | Url
+type Location = Path | Url
 
 
 def locate(path: str | os.PathLike[str] | Url) -> Location:

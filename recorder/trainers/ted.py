@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -13,8 +13,8 @@ from recorder.core.values import Array
 from recorder.replay.dataset import Dataset
 from recorder.trainers.leaves import SpaceLeaf, observation_leaves, space_leaves, transition_counts
 
-Key: TypeAlias = tuple[str, ...]
-Positions: TypeAlias = dict[str, Array]
+type Key = tuple[str, ...]
+type Positions = dict[str, Array]
 
 
 class TedColumns:

@@ -84,7 +84,7 @@ class Cutter:
         closes = self._closing_rows(table, is_last | gaps)
         before_closing = np.roll(closes, -1)
         early = (terminated | truncated) & ~is_last & ~before_closing
-        self._counts["early" if self._is_log else "ignored"] += early.sum()
+        self._counts["early" if self._is_log else "ignored"] += int(early.sum())
         is_first = np.roll(is_last, 1)
         self._counts["opening"] += (early & is_first).sum()
         self._counts["ending"] += ((terminated | truncated) & ~is_first).sum()

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +15,7 @@ from recorder.formats.job import listed
 from recorder.formats.usual import EPISODE_NAMES, FLAG_NAMES
 
 # By the name of a leaf, its column, or the columns of numbers that make up a vector.
-Leaves: TypeAlias = dict[str, str | list[str]]
+type Leaves = dict[str, str | list[str]]
 
 _STATES = ("observation", "observations", "obs", "state", "states")
 _NEXT = ("next_{}", "new_{}", "{}_next", "{}_tp1")

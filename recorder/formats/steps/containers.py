@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -21,7 +21,7 @@ from recorder.core.values import NUMERIC_KINDS, Array, object_array
 from recorder.formats.job import Job
 from recorder.formats.rows import Rows
 
-Contents: TypeAlias = dict[str, Any]
+type Contents = dict[str, Any]
 PICKLED = object()
 """Stands for an array of Python objects, which is never read."""
 _NEVER_BLANK = ("observations", "next_observations", "obs", "next_obs")
