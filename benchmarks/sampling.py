@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,15 @@ def transitions(options: Options) -> list[Row]:
         columns = peers.columns_of(dataset)
         draws = {"ours": _drawing(dataset.transitions(TRANSITIONS))}
         if not options.only_ours:
-            draws["cpprb"] = peers.cpprb_transitions(columns, TRANSITIONS)
+            if find_spec("cpprb"):
+                draws["cpprb"] = peers.cpprb_transitions(columns, TRANSITIONS)
             draws["TorchRL"] = peers.torchrl_transitions(columns, TRANSITIONS)
             draws["bare NumPy `take`"] = peers.numpy_transitions(dataset, columns, TRANSITIONS)
         for name, draw in draws.items():
             _check_rows(name, draw(), columns, (TRANSITIONS,))
-        return _against(DRAWS[0], _micros(draws, options), 2, SETUP)
+        note = f"{SETUP} The fastest peer, cpprb, installs only on Python 3.12."
+        target = 2 if "cpprb" in draws else None
+        return _against(DRAWS[0], _micros(draws, options), target, note)
 
 
 def windows(options: Options) -> list[Row]:
@@ -159,7 +163,7 @@ def _micros(
     return {name: value / calls * 1e6 for name, value in seconds.items()}
 
 
-def _against(work: str, micros: dict[str, float], target: float, note: str) -> list[Row]:
+def _against(work: str, micros: dict[str, float], target: float | None, note: str) -> list[Row]:
     """A row for each peer. The target is set against the first."""
     ours = micros.pop("ours")
     rows = [

@@ -5,7 +5,6 @@ reads from it and from each INPUT beside that folder, as NAME.npz.
 """
 
 import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -19,34 +18,6 @@ def picture(stamp, height=64, width=80):
     return np.stack([ramp + 12 * stamp, ramp + 20, 220 - 12 * stamp + 0 * ramp], -1).astype(
         np.uint8
     )
-
-
-def stand_in_for_torchvision():
-    """No torchvision fits the CPU build of torch. LeRobot needs it for just two conversions."""
-    import accelerate  # noqa: F401
-    import av
-    import datasets  # noqa: F401  (these two would look for the real one)
-    import torch
-
-    def to_tensor(image):
-        return torch.tensor(np.array(image)).permute(2, 0, 1)
-
-    class VideoReader:
-        def __init__(self, path, _stream):
-            self.container = av.open(path)
-
-        def seek(self, seconds, keyframes_only):
-            stream = self.container.streams.video[0]
-            self.container.seek(round(seconds / stream.time_base), stream=stream)
-
-        def __iter__(self):
-            for frame in self.container.decode(video=0):
-                yield {"pts": frame.time, "data": to_tensor(frame.to_image())}
-
-    module = sys.modules["torchvision"] = types.ModuleType("torchvision")
-    module.transforms = types.SimpleNamespace(ToTensor=lambda: lambda own: to_tensor(own) / 255)
-    module.io = types.SimpleNamespace(VideoReader=VideoReader)
-    module.set_video_backend = lambda _name: None
 
 
 def record(dataset_class, root):
@@ -66,7 +37,7 @@ def record(dataset_class, root):
     for number, length in enumerate(LENGTHS):
         if number == 3:  # a resumed recording begins new files
             dataset.finalize()
-            dataset = dataset_class("local/peer", root)
+            dataset = dataset_class.resume("local/peer", root)
         for step, stamp in zip(range(length), stamps, strict=False):
             frame = {
                 "observation.state": np.float32([number, step]),
@@ -96,7 +67,6 @@ def read(dataset_class, root):
 
 
 if __name__ == "__main__":
-    stand_in_for_torchvision()
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     folders = list(map(Path, sys.argv[1:]))

@@ -86,23 +86,23 @@ class Cutter:
         early = (terminated | truncated) & ~is_last & ~before_closing
         self._counts["early" if self._is_log else "ignored"] += int(early.sum())
         is_first = np.roll(is_last, 1)
-        self._counts["opening"] += (early & is_first).sum()
-        self._counts["ending"] += ((terminated | truncated) & ~is_first).sum()
+        self._counts["opening"] += int((early & is_first).sum())
+        self._counts["ending"] += int(((terminated | truncated) & ~is_first).sum())
         self._counts["rows"] += len(table)
-        self._counts["jumps"] += (jumps & ~gaps & ~early).sum()
+        self._counts["jumps"] += int((jumps & ~gaps & ~early).sum())
         lasts = np.flatnonzero(is_last | gaps | jumps | (early & self._is_log))
         closed = closes[lasts]
         terminated = terminated[lasts] | terminated[lasts - closed]
         truncated = truncated[lasts] | truncated[lasts - closed]
         if self._has_flags:
             interrupted = to_flags(table, self._roles.one("interrupted"))[lasts] & ~terminated
-            self._counts["unflagged"] += (~(terminated | truncated) & is_last[lasts]).sum()
+            self._counts["unflagged"] += int((~(terminated | truncated) & is_last[lasts]).sum())
             truncated &= ~interrupted
         else:
             truncated = is_last[lasts]
         if not closed.any():
             return Cut(table, None, lasts + 1, terminated, truncated, cells)
-        self._counts["closing"] += closed.sum()
+        self._counts["closing"] += int(closed.sum())
         after = table.take(pa.array(lasts, mask=~closed))
         ends = lasts + 1 - np.cumsum(closed)
         return Cut(table.filter(~closes), after, ends, terminated, truncated, cells)
@@ -129,19 +129,19 @@ class Cutter:
                 "(NAME can be `file`)"
             )
         gaps: Array = strides != 1
-        self._counts["pairs"] += (~is_last).sum()
+        self._counts["pairs"] += int((~is_last).sum())
         if (
             2 * (self._counts["gaps"] + self._counts["strides"] + gaps.sum())
             <= self._counts["pairs"]
         ):
-            self._counts["gaps"] += gaps.sum()
+            self._counts["gaps"] += int(gaps.sum())
             return gaps
         if not self._pairs:
             raise ValueError(
                 f"column {name} does not count by one, so steps may be missing. If none are, "
                 f"use --column time={name}"
             )
-        self._counts["strides"] += gaps.sum()  # the successors tell whether steps are missing
+        self._counts["strides"] += int(gaps.sum())  # the successors tell whether steps are missing
         return np.zeros_like(gaps)
 
     def _jumps(self, cells: dict[str, tuple[Cells, Cells]], rows: int) -> Array:
