@@ -255,7 +255,7 @@ class _Baseline:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_workers_share_one_copy_of_the_data(path, method):
     observations = np.random.default_rng(0).random((20_001, 200), np.float32)
     for _ in range(4):

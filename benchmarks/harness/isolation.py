@@ -1,6 +1,7 @@
 """Keep one measurement's files and memory away from the next one's."""
 
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +18,7 @@ def scratch() -> Iterator[Path]:
 
 
 def in_child[T](function: Callable[..., T], *args: Any) -> T:
-    """Call a picklable function in a fresh interpreter."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Call a picklable function in a fresh interpreter. What it prints goes to stderr."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=os.dup2, initargs=(2, 1)) as pool:
         return pool.submit(function, *args).result()
