@@ -11,7 +11,7 @@ import recorder
 
 from .datasets import ACTION_SIZE, OBSERVATION_SIZE
 from .harness import Options, Row, check, in_child, median_seconds, scratch
-from .memory import _peak_bytes
+from .memory import peak_bytes
 
 EPISODE_LENGTH = 1_000
 _BLOCK_EPISODES = 100
@@ -97,7 +97,7 @@ def _check_equal(source: Path, copy: Path) -> None:
 
 def _weigh(convert, source: Path, destination: Path) -> int:
     convert(source, destination)
-    return _peak_bytes()
+    return peak_bytes()
 
 
 CASES = {"flat-file": flat_file, "large-file": large_file}

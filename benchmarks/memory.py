@@ -51,10 +51,10 @@ def _excess(work: str, workload: Workload) -> list[Row]:
 
 def _record_and_weigh(recorder: Recorder, workload: Workload, folder: Path) -> tuple[int, int]:
     steps = record(recorder, workload, folder)
-    return _peak_bytes(), steps
+    return peak_bytes(), steps
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts at the parent's peak.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024

@@ -15,7 +15,7 @@ from .harness import Options, Row, check, in_child, median_seconds, scratch
 from .harness.envs import NoiseEnv, box
 from .harness.loops import Workload
 from .harness.recorders import Ours, record
-from .memory import _peak_bytes
+from .memory import peak_bytes
 
 _FLAT = "The peer is the same work at the small size. Flat means within a factor of two."
 
@@ -148,7 +148,7 @@ def _within(limit: int, work: str, folder: Path) -> int:
     else:
         exported = recorder.export_dataset(dataset, folder / "noise-v0", "minari")
         check(exported.steps == dataset.total_steps, "steps are missing")
-    return _peak_bytes()
+    return peak_bytes()
 
 
 CASES = {"steps": steps, "episodes": episodes, "shards": shards, "beyond-memory": beyond_memory}
