@@ -1,7 +1,6 @@
 """Writer: storing episodes that come from no env."""
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
@@ -16,6 +15,7 @@ from recorder.core.values import Tree
 from recorder.store import catalog
 from recorder.store.game_stream import end_if_unclosed
 from recorder.store.game_writer import GameLanes, GameWriter
+from recorder.store.lock import Lock
 from recorder.store.recording import Recording
 from recorder.store.rollout_check import check_rollout, rollout_spaces
 from recorder.store.rollout_fields import read_rollout
@@ -45,7 +45,7 @@ class Writer:
             )
         self._given: tuple[Any, Any] = (None, None) if any(by_agent) else given
         self._format: Format | None = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
         spaces: Any = None
         if all(space is not None for space in self._given):
             spaces = self._given
@@ -68,7 +68,7 @@ class Writer:
         self._recording.check()
         if not len(episode):
             return
-        with self._lock:
+        with self._free_lock():
             layout = self._format or self._choose_format(lambda: _episode_spaces(episode))
             pieces = self._pieces(episode, layout)
             self._adopt(layout)
@@ -105,7 +105,7 @@ class Writer:
         found = read_rollout(rollout, last_observations, fields, ignore)
         if found is None:
             return
-        with self._lock:
+        with self._free_lock():
             layout = self._format or self._choose_format(lambda: rollout_spaces(found))
             checked = check_rollout(found, layout)
             checked = self._rollouts.in_its_mode(checked, autoreset, continues)
@@ -127,9 +127,15 @@ class Writer:
                 "This Writer has the spaces of a single agent. For games, give them as plain dicts "
                 "by agent, or not at all."
             )
-        with self._lock:
+        with self._free_lock():
             games = self._games or self._open_games({}, {})
         return GameWriter(games.start(observations, infos or {}, seed, options, state), games, self)
+
+    def _free_lock(self) -> Lock:
+        """The lock is reentrant, but one write must not begin inside another."""
+        if self._lock.is_mine():
+            raise ContractError("A signal handler may flush or close a Writer, but not add to it.")
+        return self._lock
 
     def _open_games(self, *spaces: Mapping[Any, Space]) -> GameLanes:
         self._games = GameLanes(self._recording, *spaces)
